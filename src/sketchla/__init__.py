@@ -1,0 +1,49 @@
+"""Randomized linear algebra for large matrices."""
+
+from sketchla._checks import ConvergenceError
+from sketchla.least_squares.factorization import Factorization, factor, lstsq
+from sketchla.least_squares.result import LstsqResult
+from sketchla.least_squares.sketch_and_solve import SketchedSolution, sketch_and_solve
+from sketchla.products.matmul import gram, matmul
+from sketchla.products.probabilities import matmul_mse, sampling_probabilities
+from sketchla.products.result import Product
+from sketchla.sketches.base import Sketch
+from sketchla.sketches.gaussian import Gaussian
+from sketchla.sketches.row_sample import RowSample
+from sketchla.sketches.sparse import OSNAP, CountSketch, SparseStack
+from sketchla.sketches.srtt import SRTT
+from sketchla.streaming.lstsq import StreamingLstsq
+from sketchla.streaming.matmul import StreamingMatmul
+from sketchla.subspace.embedding import distortion, embedding
+from sketchla.subspace.leverage import leverage_scores
+from sketchla.subspace.row_sampling import sample_rows
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "OSNAP",
+    "SRTT",
+    "ConvergenceError",
+    "CountSketch",
+    "Factorization",
+    "Gaussian",
+    "LstsqResult",
+    "Product",
+    "RowSample",
+    "Sketch",
+    "SketchedSolution",
+    "SparseStack",
+    "StreamingLstsq",
+    "StreamingMatmul",
+    "distortion",
+    "embedding",
+    "factor",
+    "gram",
+    "leverage_scores",
+    "lstsq",
+    "matmul",
+    "matmul_mse",
+    "sample_rows",
+    "sampling_probabilities",
+    "sketch_and_solve",
+]

@@ -1,0 +1,1 @@
+"""Primitives on one block of rows: dense, sparse or tensor."""

@@ -1,0 +1,175 @@
+"""What every kind of block can do.
+
+A block holds some rows of a matrix wherever they live. Small operands and results are NumPy
+arrays, so the algorithms above never learn how or where the rows are stored.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from sketchla._types import Array, DType, double, is_single
+from sketchla.kernels import blas
+
+
+def squared_norms(a: Array) -> Array:
+    """Return the squared norm of each column of a small matrix."""
+    if a.dtype.kind == "c":
+        return squared_norms(a.real) + squared_norms(a.imag)
+    squares: Array = np.einsum("ij,ij->j", a, a, dtype=np.float64)
+    return squares
+
+
+def reciprocal_power_of_two(sizes: Array) -> Array:
+    """Return the factors that bring sizes near 1 without rounding; zero gets 1."""
+    factors: Array = np.ldexp(1.0, np.minimum(-np.frexp(sizes)[1], 1023))
+    return factors
+
+
+def times_power_of_two(values: Array, exponents: Array | int) -> Array:
+    """Return values·2^exponents in double precision, where the power itself may be out of range."""
+    if values.dtype.kind == "c":
+        out = np.empty(values.shape, np.complex128)
+        out.real, out.imag = (times_power_of_two(p, exponents) for p in (values.real, values.imag))
+        return out
+    if np.abs(exponents).max(initial=0) < 1000:
+        scaled: Array = values * np.ldexp(1.0, exponents)
+        return scaled
+    return np.ldexp(values, exponents, dtype=np.float64)
+
+
+class Block(ABC):
+    """Consecutive rows of a matrix. No primitive changes them."""
+
+    data: Any
+    dtype: DType
+    shape: tuple[int, int]
+
+    @abstractmethod
+    def take(self, rows: Array | slice) -> Self:
+        """Select rows."""
+
+    @abstractmethod
+    def columns(self, columns: Array) -> Self:
+        """Select columns."""
+
+    @classmethod
+    @abstractmethod
+    def join(cls, blocks: Sequence[Self]) -> Self:
+        """Stack blocks on top of each other."""
+
+    @abstractmethod
+    def dense(self, dtype: DType) -> Array:
+        """Return the entries as a NumPy array, which may share memory with the input."""
+
+    @abstractmethod
+    def conj(self) -> Self:
+        """Conjugate every entry."""
+
+    @abstractmethod
+    def squared(self) -> Self:
+        """Replace every entry by its squared magnitude, in float64."""
+
+    @abstractmethod
+    def scaled(
+        self,
+        dtype: DType,
+        *,
+        rows: Array | None = None,
+        shift: Array | None = None,
+        columns: Array | None = None,
+        ones: bool = False,
+    ) -> Self:
+        """Return diag(rows)·[A − shift, 1]·diag(columns), without the parts that are not given."""
+
+    @abstractmethod
+    def row_squares(self) -> Array:
+        """Return each row's squared norm in float64, with no guard against overflow."""
+
+    @abstractmethod
+    def column_squares(self) -> Array:
+        """Return each column's squared norm in float64, with no guard against overflow."""
+
+    @abstractmethod
+    def peaks(self, axis: int) -> Array:
+        """Return the largest magnitude along an axis; NaN wins."""
+
+    @abstractmethod
+    def add_sketch(self, out: Array, targets: Array, values: Array) -> None:
+        """out[targets[e, i]] += values[e, i]·(row i), for every entry e of every row i."""
+
+    @abstractmethod
+    def add_gram(self, out: Array, dtype: DType) -> None:
+        """Add AᴴA, computed in at least `dtype`, to the upper triangle of a Fortran-order array."""
+
+    @abstractmethod
+    def add_cross(self, out: Array, other: "Block") -> None:
+        """out += Aᵀ·other, computed in out's type."""
+
+    @abstractmethod
+    def times(self, matrix: Array, *, upper: bool = False) -> "Block":
+        """Return A·matrix in the matrix's type; `upper` promises that it is upper triangular."""
+
+    @abstractmethod
+    def residual(self, b: "Block | None", x: Array) -> tuple[Array, Array]:
+        """Return Aᴴr and the squared column norms of r = b − Ax, in double precision.
+
+        The rounding in Aᴴr does not grow with the number of rows: it limits a solve's accuracy.
+        """
+
+    def adjoint(self, b: "Block") -> tuple[Array, Array]:
+        """Return Aᴴb and the squared column norms of b, as accurately as `residual` does."""
+        return self.residual(b, np.zeros((self.shape[1], b.shape[1]), double(self.dtype)))
+
+    def qr_rows(self) -> int:
+        """Return the rows in one QR: few enough to stay in cache and to round little."""
+        return max(4096 if self.shape[1] < 16 else 2048, 8 * self.shape[1])
+
+    def column_counts(self) -> Array:
+        """Return how many entries each column stores."""
+        return np.full(self.shape[1], self.shape[0])
+
+    def quadratic_forms(self, matrix: Array) -> Array:
+        """Return aᵢ·matrix·aᵢᴴ for each row, given a Hermitian matrix."""
+        image = self.times(matrix).dense(matrix.dtype)
+        forms: Array = np.einsum("ij,ij->i", image, self.dense(matrix.dtype).conj()).real
+        return forms
+
+    def tiles(self, rows: int) -> Iterator[tuple[slice, Self]]:
+        """Cut the block into runs of at most `rows` rows."""
+        if self.shape[0] <= rows:
+            yield slice(None), self
+            return
+        for start in range(0, self.shape[0], rows):
+            span = slice(start, start + rows)
+            yield span, self.take(span)
+
+    def row_norms(self) -> Array:
+        """Return each row's norm at any scale; it is not finite where the row is not."""
+        norms: Array = np.sqrt(self.row_squares())
+        if not is_single(self.dtype):
+            doubtful = np.flatnonzero(~((norms > 1e-140) & (norms < 1e140)))
+            if doubtful.size:
+                rows = self.take(doubtful)
+                peaks = rows.peaks(1)
+                if peaks.any():
+                    factors = reciprocal_power_of_two(peaks)
+                    squares = rows.scaled(self.dtype, rows=factors).row_squares()
+                    norms[doubtful] = np.sqrt(squares) / factors
+        return norms
+
+    def triangle(self, b: "Block | None") -> Array:
+        """Return [R, Qᴴb] from the QR of A: n rows, in double precision and Fortran order."""
+        (m, n), dtype = self.shape, double(self.dtype)
+        both = np.empty((m, n + (b.shape[1] if b else 0)), dtype, order="F")
+        self.copy_into(both[:, :n])
+        if b:
+            both[:, n:] = b.dense(dtype)
+        return blas.triangle(both, n)
+
+    def copy_into(self, out: Array) -> None:
+        """Write the entries to an array."""
+        for span, tile in self.tiles(256 if out.size > 1 << 15 else len(out)):
+            out[span] = tile.dense(tile.dtype)

@@ -1,0 +1,235 @@
+"""Dense blocks: NumPy and BLAS throughout, and compiled loops for large input."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from sketchla._types import FLOAT64, Array, DType, double, real
+from sketchla.kernels import blas
+from sketchla.kernels.block import Block, squared_norms
+
+_CACHE_BYTES = 1 << 19
+_PANEL_BYTES = 1 << 22
+# With more right-hand sides than this, two BLAS products beat the fused loop.
+_FUSED_UP_TO = 6
+
+
+def pairwise_adjoint(a: Array, r: Array) -> Array:
+    """Return aᴴr, adding short runs of rows pairwise so that rounding does not build up."""
+    (m, n), k = a.shape, r.shape[1]
+    run = 32 if n < 8 else 128 if n < 64 else 512
+    r = r.conj()
+    if m <= 4 * run:
+        return blas.product(a.T, r).conj()
+    whole = m - m % run
+    runs = r[:whole].reshape(-1, run, k).transpose(0, 2, 1) @ a[:whole].reshape(-1, run, n)
+    while len(runs) > 8:
+        half = len(runs) // 2
+        runs[:half] += runs[-half:]
+        runs = runs[:-half]
+    adjoint: Array = (runs.sum(axis=0).T + a[whole:].T @ r[whole:]).conj()
+    return adjoint
+
+
+class DenseBlock(Block):
+    """A block held in a NumPy array of a native floating type."""
+
+    data: Array
+
+    def __init__(self, data: Array) -> None:
+        self.data = data
+        self.dtype = data.dtype
+        self.shape = data.shape
+
+    @property
+    def _by_columns(self) -> bool:
+        return self.data.strides[0] < self.data.strides[1] or self.shape[1] == 1
+
+    def take(self, rows: Array | slice) -> Self:
+        if isinstance(rows, np.ndarray) and self._by_columns:
+            return type(self)(self.data.T[:, rows].T)
+        return type(self)(self.data[rows])
+
+    def columns(self, columns: Array) -> Self:
+        return type(self)(self.data[:, columns])
+
+    @classmethod
+    def join(cls, blocks: Sequence[Self]) -> Self:
+        return cls(np.concatenate([block.data for block in blocks]))
+
+    def dense(self, dtype: DType) -> Array:
+        return self.data.astype(dtype, copy=False)
+
+    def conj(self) -> Self:
+        return type(self)(self.data.conj())
+
+    def squared(self) -> Self:
+        return type(self)(np.square(np.abs(self.data), dtype=FLOAT64))
+
+    def scaled(
+        self,
+        dtype: DType,
+        *,
+        rows: Array | None = None,
+        shift: Array | None = None,
+        columns: Array | None = None,
+        ones: bool = False,
+    ) -> Self:
+        m, n = self.shape
+        out = np.empty((m, n + ones), dtype, order="F" if self._by_columns or n < 12 else "C")
+        if shift is None and rows is not None:
+            np.multiply(self.data, rows[:, None], out=out[:, :n])
+            out[:, n:] = rows[:, None]
+        else:
+            np.subtract(self.data, np.zeros(1) if shift is None else shift, out=out[:, :n])
+            out[:, n:] = 1
+            if rows is not None:
+                out *= rows[:, None]
+        if columns is not None:
+            out *= columns
+        return type(self)(out)
+
+    def row_squares(self) -> Array:
+        return squared_norms(self.data.T)
+
+    def column_squares(self) -> Array:
+        return squared_norms(self.data)
+
+    def peaks(self, axis: int) -> Array:
+        peaks: Array = np.abs(self.data).max(axis=axis, initial=0).astype(FLOAT64)
+        return peaks
+
+    def add_sketch(self, out: Array, targets: Array, values: Array) -> None:
+        out += sketch_matrix(targets, values, len(out)) @ self.data
+
+    def add_gram(self, out: Array, dtype: DType) -> None:
+        # A sum for each block keeps rounding from building up along the whole matrix.
+        part = np.zeros(out.shape, dtype, order="F")
+        copies = dtype != self.dtype or dtype.kind == "c"
+        rows = max(512, _CACHE_BYTES // (1 + self.data[:1].nbytes)) if copies else self.shape[0]
+        for _, tile in self.tiles(rows):
+            blas.add_gram(part, tile.data)
+        out += part
+
+    def add_cross(self, out: Array, other: Block) -> None:
+        if sparse.issparse(other.data):
+            other.add_cross(out.T, self)
+        else:
+            blas.add_product(out, self.data.T, other.dense(out.dtype))
+
+    def times(self, matrix: Array, *, upper: bool = False) -> Block:
+        multiply = blas.times_upper if upper else blas.product
+        return type(self)(multiply(self.data, matrix))
+
+    def adjoint(self, b: Block) -> tuple[Array, Array]:
+        dtype = double(self.dtype)
+        return pairwise_adjoint(self.dense(dtype), b.dense(dtype)), b.column_squares()
+
+    def residual(self, b: Block | None, x: Array) -> tuple[Array, Array]:
+        a = self.dense(x.dtype)
+        r = blas.product(a, -x)
+        if b:
+            r += b.dense(x.dtype)
+        return pairwise_adjoint(a, r), squared_norms(r)
+
+
+def sketch_matrix(targets: Array, values: Array, d: int) -> sparse.csc_array:
+    """Return the sparse matrix that has these entries in its columns."""
+    nnz, m = targets.shape
+    starts = np.arange(0, nnz * m + 1, nnz)
+    return sparse.csc_array((values.T.ravel(), targets.T.ravel(), starts), shape=(d, m))
+
+
+def _as_real(a: Array) -> Array:
+    """View a matrix with contiguous rows as real, with twice the columns if it is complex."""
+    return a.view(real(a.dtype))
+
+
+class CompiledDenseBlock(DenseBlock):
+    """A dense block whose memory-bound primitives run as compiled loops."""
+
+    def __init__(self, data: Array) -> None:
+        if not (blas.has_contiguous_rows(data) or blas.has_contiguous_rows(data.T)):
+            data = np.array(data, order="F" if abs(data.strides[0]) < abs(data.strides[1]) else "C")
+        super().__init__(data)
+
+    @property
+    def _by_columns(self) -> bool:
+        return blas.has_contiguous_rows(self.data.T)
+
+    def row_squares(self) -> Array:
+        from sketchla.kernels import dense_loops as loops
+
+        m = self.shape[0]
+        if not self._by_columns:
+            out = np.empty(m)
+            loops.row_squares(_as_real(self.data), out)
+            return out
+        at = _as_real(self.data.T)
+        parts = np.zeros((1, at.shape[1]))
+        loops.column_squares(at, parts)
+        return parts[0] if at.shape[1] == m else parts[0, ::2] + parts[0, 1::2]
+
+    def column_squares(self) -> Array:
+        return type(self)(self.data.T).row_squares()
+
+    def add_sketch(self, out: Array, targets: Array, values: Array) -> None:
+        from sketchla.kernels import dense_loops as loops
+
+        if out.dtype.kind != self.dtype.kind:
+            self.scaled(out.dtype).add_sketch(out, targets, values)
+            return
+        (m, n), d = self.shape, len(out)
+        # A panel of the output stays in cache while all the rows are added to it.
+        panels = max(1, min(-(-out.nbytes // _PANEL_BYTES), n // 64, m * len(targets) // (2 * d)))
+        width = -(-n // (8 * panels)) * 8
+        for first in range(0, n, max(width, 1)):
+            part, into = (
+                self.data[:, first : first + width],
+                _as_real(out[:, first : first + width]),
+            )
+            if not self._by_columns or n == 1:
+                loops.scatter_rows(_as_real(part), targets, values, into)
+                continue
+            rows = max(128, _CACHE_BYTES // 2 // part[:1].nbytes)
+            buffer = np.empty((rows, part.shape[1]), self.dtype)
+            for start in range(0, m, rows):
+                span, tile = slice(start, start + rows), buffer[: m - start]
+                loops.transpose(part[span].T, tile)
+                loops.scatter_rows(_as_real(tile), targets[:, span], values[:, span], into)
+
+    def adjoint(self, b: Block) -> tuple[Array, Array]:
+        return Block.adjoint(self, b) if b.shape[1] <= _FUSED_UP_TO else super().adjoint(b)
+
+    def residual(self, b: Block | None, x: Array) -> tuple[Array, Array]:
+        (m, n), k = self.shape, x.shape[1]
+        is_complex = x.dtype.kind == "c"
+        if k > _FUSED_UP_TO or (is_complex and (self._by_columns or self.dtype.kind != "c")):
+            return super().residual(b, x)
+        targets = b.dense(double(self.dtype)) if b else np.broadcast_to(x[:1] * 0, (m, k))
+        if not is_complex:
+            return self._real_residual(self.data, targets, x.T)
+        # Seen as real, the rows give Re(Ax) against conj(x) and Im(Ax) against i·conj(x).
+        pairs = np.stack([x.T.conj(), 1j * x.T.conj()], axis=1).reshape(2 * k, n)
+        targets, pairs = (_as_real(np.ascontiguousarray(part)) for part in (targets, pairs))
+        sums, squares = self._real_residual(_as_real(self.data), targets, pairs)
+        conjugates = sums[::2] - 1j * sums[1::2]
+        return conjugates[:, ::2] + 1j * conjugates[:, 1::2], squares[::2] + squares[1::2]
+
+    def _real_residual(self, a: Array, b: Array, xt: Array) -> tuple[Array, Array]:
+        from sketchla.kernels import dense_loops as loops
+
+        k, n = xt.shape
+        run, high, low = np.zeros((3, k, n // 8 * 8 + 8))
+        squares = np.zeros(k)
+        b = b.view()
+        b.flags.writeable = False  # one compiled version, with or without a right-hand side
+        operands = b, np.ascontiguousarray(xt), run, high, low, squares
+        if self._by_columns:
+            tile = 256 if n < 8 else 512
+            loops.residual_by_columns(a.T, *operands, np.zeros((1, tile + 8)))
+        else:
+            loops.residual_by_rows(a, *operands)
+        return (high + low)[:, :n].T, squares

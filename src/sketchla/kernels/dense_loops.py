@@ -1,0 +1,202 @@
+"""Compiled loops over a real dense block.
+
+Every matrix argument has contiguous rows. A block in Fortran order arrives transposed, as `at`.
+Each loop runs over whole vectors and then once over the masked tail.
+"""
+
+from sketchla._types import Array
+from sketchla.kernels.jit import inline, kernel
+from sketchla.kernels.simd import (
+    LANES,
+    add,
+    fma,
+    load,
+    multiply,
+    prefetch,
+    splat,
+    store,
+    subtract,
+    total,
+)
+
+# Rows summed plainly before a compensated addition: enough to hide its cost, and few enough that
+# sorted or repeated data cannot build up more than a rounding or two.
+_RUN = 64
+
+
+@kernel
+def row_squares(a: Array, out: Array) -> None:
+    """out[i] = ‖a[i]‖²."""
+    m, n = a.shape
+    whole = n - n % LANES
+    for i in range(m):
+        tail = load(a, i, whole, n - whole)
+        squares = multiply(tail, tail)
+        for j in range(0, whole, LANES):
+            prefetch(a, i, j + 512)
+            v = load(a, i, j, LANES)
+            squares = fma(v, v, squares)
+        out[i] = total(squares)
+
+
+@inline
+def _add_squares(at: Array, j: int, columns: int, i: int, count: int, out: Array) -> None:
+    squares = load(out, 0, i, count)
+    for column in range(j, j + columns):
+        v = load(at, column, i, count)
+        squares = fma(v, v, squares)
+    store(out, 0, i, count, squares)
+
+
+@kernel
+def column_squares(at: Array, out: Array) -> None:
+    """out[0, i] += ‖at[:, i]‖²."""
+    n, m = at.shape
+    whole = m - m % LANES
+    for j in range(0, n, 4):
+        columns = min(4, n - j)
+        for i in range(0, whole, LANES):
+            _add_squares(at, j, columns, i, LANES, out)
+        _add_squares(at, j, columns, whole, m - whole, out)
+
+
+@inline
+def _dot4(a: Array, i: int, last: int, v: Array, c: int) -> tuple[float, float, float, float]:
+    """Dot v[c] with four rows of a from i on; rows past `last` repeat it."""
+    n = a.shape[1]
+    whole = n - n % LANES
+    i1, i2, i3 = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+    w = load(v, c, whole, n - whole)
+    s0 = multiply(load(a, i, whole, n - whole), w)
+    s1 = multiply(load(a, i1, whole, n - whole), w)
+    s2 = multiply(load(a, i2, whole, n - whole), w)
+    s3 = multiply(load(a, i3, whole, n - whole), w)
+    for j in range(0, whole, LANES):
+        w = load(v, c, j, LANES)
+        s0 = fma(load(a, i, j, LANES), w, s0)
+        s1 = fma(load(a, i1, j, LANES), w, s1)
+        s2 = fma(load(a, i2, j, LANES), w, s2)
+        s3 = fma(load(a, i3, j, LANES), w, s3)
+    return total(s0), total(s1), total(s2), total(s3)
+
+
+@inline
+def _axpy4(
+    a: Array, i: int, last: int, w: tuple[float, ...], out: Array, c: int, ahead: int
+) -> None:
+    """out[c] += w · four rows of a from i on, while the rows `ahead` of them are fetched."""
+    n = a.shape[1]
+    whole = n - n % LANES
+    i1, i2, i3 = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+    w0, w1 = splat(w[0]), splat(w[1] if i + 1 <= last else 0.0)
+    w2, w3 = splat(w[2] if i + 2 <= last else 0.0), splat(w[3] if i + 3 <= last else 0.0)
+    for j in range(0, whole, LANES):
+        for row in range(4):
+            prefetch(a, i + ahead + row, j)
+        v = fma(load(a, i, j, LANES), w0, multiply(load(a, i1, j, LANES), w1))
+        v = fma(load(a, i2, j, LANES), w2, fma(load(a, i3, j, LANES), w3, v))
+        store(out, c, j, LANES, add(load(out, c, j, LANES), v))
+    rest = n - whole
+    prefetch(a, i + ahead, whole)
+    prefetch(a, i + ahead + 2, whole)
+    v = fma(load(a, i, whole, rest), w0, multiply(load(a, i1, whole, rest), w1))
+    v = fma(load(a, i2, whole, rest), w2, fma(load(a, i3, whole, rest), w3, v))
+    # `out` is padded to whole vectors: a masked store would stall the next load.
+    store(out, c, whole, LANES, add(load(out, c, whole, LANES), v))
+
+
+@inline
+def _flush(run: Array, high: Array, low: Array) -> None:
+    """Move `run` into the compensated sum high + low."""
+    for c in range(run.shape[0]):
+        for j in range(0, run.shape[1], LANES):
+            before, term = load(high, c, j, LANES), load(run, c, j, LANES)
+            after = add(before, term)
+            kept = subtract(after, before)
+            lost = add(subtract(before, subtract(after, kept)), subtract(term, kept))
+            store(high, c, j, LANES, after)
+            store(low, c, j, LANES, add(load(low, c, j, LANES), lost))
+            store(run, c, j, LANES, splat(0.0))
+
+
+@kernel
+def residual_by_rows(
+    a: Array, b: Array, x: Array, run: Array, high: Array, low: Array, squares: Array
+) -> None:
+    """high[c] + low[c] = aᵀr and squares[c] = ‖r‖², for r = b[:, c] − a·x[c], in one read."""
+    m, n = a.shape
+    last = m - 1
+    ahead = 4 * (1 + 128 // max(n, 1))
+    for start in range(0, m, _RUN):
+        for c in range(x.shape[0]):
+            run_squares = 0.0
+            for i in range(start, min(start + _RUN, m), 4):
+                d0, d1, d2, d3 = _dot4(a, i, last, x, c)
+                r0 = b[i, c] - d0
+                r1 = b[i + 1, c] - d1 if i + 1 < m else 0.0
+                r2 = b[i + 2, c] - d2 if i + 2 < m else 0.0
+                r3 = b[i + 3, c] - d3 if i + 3 < m else 0.0
+                run_squares += (r0 * r0 + r1 * r1) + (r2 * r2 + r3 * r3)
+                _axpy4(a, i, last, (r0, r1, r2, r3), run, c, ahead)
+            squares[c] += run_squares
+        _flush(run, high, low)
+
+
+@kernel
+def residual_by_columns(
+    at: Array, b: Array, x: Array, run: Array, high: Array, low: Array, squares: Array, r: Array
+) -> None:
+    """The same for Fortran order, in tiles of r's length that stay in cache between two uses."""
+    n, m = at.shape
+    last = n - 1
+    tile = r.shape[1] - LANES
+    for start in range(0, m, tile):
+        part = at[:, start : start + tile]
+        rows = part.shape[1]
+        for c in range(x.shape[0]):
+            for i in range(rows):
+                r[0, i] = b[start + i, c]
+            for j in range(0, n, 4):
+                w = x[c, j], x[c, min(j + 1, last)], x[c, min(j + 2, last)], x[c, min(j + 3, last)]
+                _axpy4(part, j, last, (-w[0], -w[1], -w[2], -w[3]), r, 0, 4)
+            squares[c] += _dot4(r[:, :rows], 0, 0, r, 0)[0]
+            for j in range(0, n, 4):
+                run[c, j], run[c, j + 1], run[c, j + 2], run[c, j + 3] = _dot4(part, j, last, r, 0)
+        _flush(run, high, low)
+
+
+@kernel
+def scatter_rows(a: Array, targets: Array, values: Array, out: Array) -> None:
+    """out[targets[e, i]] += values[e, i]·a[i], for every entry e of every row i."""
+    m, n = a.shape
+    whole = n - n % LANES
+    rest = n - whole
+    ahead = 2 + 512 // max(n, 1)
+    for i in range(m):
+        for j in range(0, n, LANES):
+            prefetch(a, i + ahead, j)
+        for e in range(targets.shape[0]):
+            target, w = targets[e, i], splat(values[e, i])
+            coming = targets[e, min(i + 2, m - 1)]
+            for j in range(0, whole, LANES):
+                prefetch(out, coming, j)
+                v = fma(load(a, i, j, LANES), w, load(out, target, j, LANES))
+                store(out, target, j, LANES, v)
+            if rest:
+                prefetch(out, coming, whole)
+                v = fma(load(a, i, whole, rest), w, load(out, target, whole, rest))
+                store(out, target, whole, rest, v)
+
+
+@kernel
+def transpose(at: Array, out: Array) -> None:
+    """out = atᵀ, eight columns at a time so that each cache line is written once."""
+    n, m = at.shape
+    for j in range(0, n - n % 8, 8):
+        for i in range(m):
+            prefetch(at, j + 8 + (i & 7), i)
+            for k in range(8):
+                out[i, j + k] = at[j + k, i]
+    for j in range(n - n % 8, n):
+        for i in range(m):
+            out[i, j] = at[j, i]

@@ -1,0 +1,86 @@
+"""Compiled loops over a CSR block with sorted indices and no duplicates."""
+
+import numpy as np
+
+from sketchla._types import Array
+from sketchla.kernels.jit import kernel
+from sketchla.kernels.simd import prefetch
+
+# An unsigned index spares Numba's test for a negative one, which costs a third of these loops.
+_at = np.uint64
+
+
+@kernel
+def row_squares(starts: Array, data: Array, out: Array) -> None:
+    """out[i] = ‖row i‖²."""
+    for i in range(out.size):
+        squares = 0.0
+        for p in range(_at(starts[i]), _at(starts[i + 1])):
+            re, im = np.float64(data[p].real), np.float64(data[p].imag)
+            squares += re * re + im * im
+        out[i] = squares
+
+
+@kernel
+def scatter_rows(
+    starts: Array, columns: Array, data: Array, targets: Array, values: Array, out: Array
+) -> None:
+    """out[targets[e, i]] += values[e, i]·row i, for every entry e of every row i."""
+    m = targets.shape[1]
+    for e in range(targets.shape[0]):
+        for i in range(m):
+            coming = min(i + 4, m - 1)
+            for p in range(_at(starts[coming]), _at(starts[coming + 1])):
+                prefetch(out, targets[e, coming], columns[p])
+            target, value = _at(targets[e, i]), values[e, i]
+            for p in range(_at(starts[i]), _at(starts[i + 1])):
+                out[target, _at(columns[p])] += value * data[p]
+
+
+@kernel
+def add_outer_products(
+    left: tuple[Array, Array, Array], right: tuple[Array, Array, Array], lower: bool, out: Array
+) -> None:
+    """out += leftᵀ·right; with `lower`, both have one pattern and half is filled."""
+    starts, columns, data = left
+    right_starts, right_columns, right_data = right
+    for i in range(starts.size - 1):
+        first, end = _at(right_starts[i]), _at(right_starts[i + 1])
+        for p in range(_at(starts[i]), _at(starts[i + 1])):
+            row, value = _at(columns[p]), data[p] * 1.0
+            for q in range(first, p + _at(1) if lower else end):
+                out[row, _at(right_columns[q])] += value * right_data[q]
+
+
+@kernel
+def residual(starts: Array, columns: Array, data: Array, b: Array, x: Array, sums: Array) -> float:
+    """Set sums[:, 0] + sums[:, 1] = Aᴴr for r = b − Ax, and return ‖r‖²."""
+    squares = 0.0
+    for i in range(starts.size - 1):
+        first, end = _at(starts[i]), _at(starts[i + 1])
+        r = b[i]
+        for p in range(first, end):
+            r -= data[p] * x[_at(columns[p])]
+        squares += r.real * r.real + r.imag * r.imag
+        for p in range(first, end):
+            j = _at(columns[p])
+            before, term = sums[j, 0], np.conj(data[p]) * r
+            after = before + term
+            sums[j, 0] = after
+            sums[j, 1] += term - (after - before)
+    return squares
+
+
+@kernel
+def quadratic_forms(starts: Array, columns: Array, data: Array, matrix: Array, out: Array) -> None:
+    """out[i] = aᵢ·matrix·aᵢᴴ for a Hermitian matrix."""
+    for i in range(out.size):
+        first, end = _at(starts[i]), _at(starts[i + 1])
+        form = 0.0
+        for p in range(first, end):
+            row = _at(columns[p])
+            inner = 0.5 * matrix[row, row] * np.conj(data[p])
+            for q in range(first, p):
+                inner += matrix[row, _at(columns[q])] * np.conj(data[q])
+            form += (data[p] * inner).real
+        out[i] = 2 * form

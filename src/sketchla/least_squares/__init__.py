@@ -1,0 +1,1 @@
+"""Least squares: one refinement loop behind a choice of preconditioner."""

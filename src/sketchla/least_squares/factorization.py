@@ -1,0 +1,302 @@
+"""`lstsq` and `factor`."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sketchla._checks import choice, overflow
+from sketchla._types import COMPLEX128, Array, DType, MatrixLike, Seed, real
+from sketchla.least_squares.refinement import accuracy_for
+from sketchla.least_squares.result import LstsqResult
+from sketchla.least_squares.solvers import Solution, Solver, TallSolver, choose_solver
+from sketchla.least_squares.standard_errors import standard_errors
+from sketchla.rows import Job, Rows, as_rows, deliver
+from sketchla.subspace.design import needs_split, tall_design, weighted_targets
+from sketchla.subspace.factor import Factor, Unsuitable
+from sketchla.subspace.leverage import exact_scores, model_leverage, tall_leverage
+from sketchla.subspace.model import Model, read_model
+from sketchla.subspace.routes import exact_factor, make_exact
+
+METHODS = ("auto", "direct", "gram", "sketch", "iterative")
+
+
+def read_targets(b: MatrixLike, rows: int) -> Rows:
+    """Convert the right-hand sides for a matrix with this many rows."""
+    targets = as_rows(b, "b")
+    if targets.shape[0] != rows:
+        raise ValueError(
+            f"b has {targets.shape[0]} rows and A has {rows}; give one row of b for each row of A"
+        )
+    return targets
+
+
+def join_complex(values: Array) -> Array:
+    """Undo the split of complex right-hand sides into pairs of columns."""
+    return np.ascontiguousarray(values).view(COMPLEX128)
+
+
+def present(values: Array, dtype: DType, a: Rows, b: Rows) -> Any:
+    """Give an array whose last axis runs over the right-hand sides the form of the input."""
+    values = values.astype(dtype, copy=False)
+    if b.is_vector and values.ndim == 1:
+        return values.item()
+    return deliver(values[:, 0] if b.is_vector else values, a.device)
+
+
+class Factorization:
+    """A matrix that has been factored once, for many solves. `factor` makes one.
+
+    It refers to A, which must not change while it is in use.
+
+    Attributes
+    ----------
+    shape : tuple of int
+    rank, cond, method
+        As in `LstsqResult`.
+
+    Examples
+    --------
+    >>> import sketchla as sla
+    >>> F = sla.factor([[1, 0], [0, 1], [1, 1]])
+    >>> F.rank, F.solve([1, 2, 3]).x.round(6)
+    (2, array([1., 2.]))
+    """
+
+    def __init__(self, model: Model, solver: Solver) -> None:
+        self._model, self._solver = model, solver
+        self._exact: Factor | None = None
+        self.shape = model.a.shape
+
+    @property
+    def rank(self) -> int | None:
+        """The rank, or None on the iterative route."""
+        return self._solver.rank
+
+    @property
+    def cond(self) -> float | None:
+        """The condition on unit-norm columns, or None on the iterative route."""
+        return self._solver.cond
+
+    @property
+    def method(self) -> str:
+        """The route in use."""
+        return self._solver.method
+
+    def solve(self, b: MatrixLike, *, progress: bool = False) -> LstsqResult:
+        """Solve for new right-hand sides, as accurately as `lstsq` does.
+
+        Parameters
+        ----------
+        b : vector of length m, or matrix with m rows
+        progress : bool
+            Show a progress bar.
+
+        Returns
+        -------
+        LstsqResult
+
+        Examples
+        --------
+        >>> import sketchla as sla
+        >>> sla.factor([[2.0], [0.0]]).solve([4.0, 1.0]).x
+        array([2.])
+        """
+        with Job(progress, "solve") as job, np.errstate(all="ignore"):
+            return self._solve(read_targets(b, self.shape[0]), job)
+
+    def _solve(self, b: Rows, job: Job) -> LstsqResult:
+        model, solver = self._model, self._solver
+        a, dtype = model.a, np.promote_types(model.a.dtype, b.dtype)
+        accuracy = accuracy_for(dtype, min(a.shape))
+        if b.shape[1]:
+            solution = solver.solve(b, accuracy)
+        else:
+            solver.prepare()
+            solution = Solution(np.zeros((a.shape[1], 0)), np.zeros(0), np.zeros(0), [0.0])
+        x, intercept, norms = solution.x, solution.intercept, solution.residual_norms
+        if needs_split(model, b):
+            x, intercept = join_complex(x), join_complex(intercept)
+            norms = np.hypot(norms[::2], norms[1::2])
+        x, intercept = x.astype(dtype), intercept.astype(dtype)
+        if not (np.isfinite(x).all() and (not model.intercept or np.isfinite(intercept).all())):
+            raise overflow("the solution")
+        return LstsqResult(
+            present(x, dtype, a, b),
+            present(intercept, dtype, a, b),
+            present(norms, norms.dtype if b.is_vector else real(dtype), a, b),
+            solver.rank,
+            solver.cond,
+            solution.history[-1] + accuracy.rounding,
+            solver.method,
+            job.passes.get(a.name, 0),
+            tuple(solution.history),
+            partial(self._standard_errors, b, solution, norms),
+        )
+
+    def _exact_factor(self, purpose: str) -> Factor:
+        solver = self._solver
+        if solver.rank is None:
+            raise ValueError(
+                f"{purpose} need a factor, and the iterative route has none; use method='gram'"
+            )
+        if self._exact is None:
+            own = solver.factor if isinstance(solver, TallSolver) else None
+            try:
+                self._exact = make_exact(own) if own else None
+            except Unsuitable:
+                self._exact = None
+            self._exact = self._exact or exact_factor(
+                own.design if own else tall_design(self._model)
+            )
+        return self._exact
+
+    def leverage_scores(self, *, progress: bool = False) -> Any:
+        """Return the diagonal of the hat matrix, with the weights, intercept and ridge.
+
+        Parameters
+        ----------
+        progress : bool
+            Show a progress bar.
+
+        Returns
+        -------
+        array of shape (m,)
+
+        Examples
+        --------
+        >>> import sketchla as sla
+        >>> sla.factor([0, 0, 0, 1], intercept=True).leverage_scores().round(3)
+        array([0.333, 0.333, 0.333, 1.   ])
+        """
+        model = self._model
+        with Job(progress, "leverage"), np.errstate(all="ignore"):
+            if self.rank is not None and (model.is_wide or type(self._solver) is Solver):
+                return model_leverage(model, for_user=True)
+            factor = self._exact_factor("leverage scores")
+            scores = tall_leverage(
+                factor.design, exact_scores(factor), real(model.a.dtype), lazy=True
+            )
+            return model.a.deliver_per_row(scores)
+
+    def _standard_errors(
+        self, b: Rows, solution: Solution, norms: Array, kind: str, progress: bool
+    ) -> tuple[Any, Any]:
+        model, (m, n) = self._model, self.shape
+        if model.ridge:
+            raise ValueError("a ridge biases x, so standard errors would mislead; fit with ridge=0")
+        errors = np.full((n + 1, b.shape[1]), np.nan)
+        if self.rank != m and type(self._solver) is not Solver and b.shape[1]:
+            with Job(progress, "standard errors"), np.errstate(all="ignore"):
+                factor = self._exact_factor("standard errors")
+                x = np.vstack([solution.x, solution.intercept])[: n + model.intercept]
+                targets, split = weighted_targets(model, b), needs_split(model, b)
+                errors[: len(x)] = standard_errors(model, factor, targets, x, norms, split, kind)
+        dtype = real(np.promote_types(model.a.dtype, b.dtype))
+        return present(errors[:n], dtype, model.a, b), present(errors[n], dtype, model.a, b)
+
+    def __repr__(self) -> str:
+        return f"Factorization(shape={self.shape}, rank={self.rank}, method={self.method!r})"
+
+
+def lstsq(
+    A: MatrixLike,
+    b: MatrixLike,
+    *,
+    weights: MatrixLike = None,
+    ridge: float = 0.0,
+    intercept: bool = False,
+    method: str = "auto",
+    rcond: float | None = None,
+    rng: Seed = None,
+    progress: bool = False,
+) -> LstsqResult:
+    """Minimise Σ wᵢ|aᵢᵀx + intercept − bᵢ|² + ridge·‖x‖², as accurately as LAPACK does.
+
+    The backward error on unit-norm columns is at most 1e-15, or 5e-7 in float32. Where several x
+    are optimal, the one of least norm is returned.
+
+    Parameters
+    ----------
+    A : matrix of shape (m, n)
+        Dense, sparse, on disk, Dask or a tensor; tall or wide, of any rank. A vector is one column.
+    b : vector of length m, or matrix with m rows
+        Several right-hand sides are solved together.
+    weights : vector of length m, optional
+        Weights of the squared residuals, zero or more.
+    ridge : float
+        The penalty on ‖x‖². It does not touch the intercept.
+    intercept : bool
+        Fit a constant term. Sparse input stays sparse.
+    method : {"auto", "direct", "gram", "sketch", "iterative"}
+        The preconditioner. Every route reaches the same accuracy or raises.
+    rcond : float, optional
+        Singular values of the unit-norm columns below this share of the largest count as zero.
+        The default is 3e-14, or 5e-7 if A is float32.
+    rng : int, Generator or None
+        The seed of the sketch, if one is used. It affects only rounding.
+    progress : bool
+        Show a progress bar.
+
+    Returns
+    -------
+    LstsqResult
+
+    Raises
+    ------
+    ConvergenceError
+        If no allowed route reaches the accuracy.
+
+    References
+    ----------
+    Epperly, Meier and Nakatsukasa, arXiv:2406.03468, for refinement that is backward stable.
+
+    Examples
+    --------
+    >>> import sketchla as sla
+    >>> fit = sla.lstsq([0, 1, 2], [1, 3, 5], intercept=True)
+    >>> fit.x.round(6), round(fit.intercept, 6)
+    (array([2.]), 1.0)
+    """
+    model = read_model(A, weights, ridge, intercept, rcond)
+    targets = read_targets(b, model.a.shape[0])
+    with Job(progress, "lstsq") as job, np.errstate(all="ignore"):
+        solver = choose_solver(model, choice(method, "method", METHODS), targets.shape[1], rng)
+        return Factorization(model, solver)._solve(targets, job)
+
+
+def factor(
+    A: MatrixLike,
+    *,
+    weights: MatrixLike = None,
+    ridge: float = 0.0,
+    intercept: bool = False,
+    method: str = "auto",
+    rcond: float | None = None,
+    rng: Seed = None,
+    progress: bool = False,
+) -> Factorization:
+    """Factor a matrix once, to solve for right-hand sides that come later.
+
+    Parameters
+    ----------
+    A, weights, ridge, intercept, method, rcond, rng, progress
+        As in `lstsq`.
+
+    Returns
+    -------
+    Factorization
+
+    Examples
+    --------
+    >>> import sketchla as sla
+    >>> F = sla.factor([[1, 0], [0, 1], [1, 1]])
+    >>> F.solve([1, 2, 4]).x.round(4), F.leverage_scores().round(4)
+    (array([1.3333, 2.3333]), array([0.6667, 0.6667, 0.6667]))
+    """
+    model = read_model(A, weights, ridge, intercept, rcond)
+    with Job(progress, "factor"), np.errstate(all="ignore"):
+        # Planned for several solves, which favours a better factor over a cheaper one.
+        solver = choose_solver(model, choice(method, "method", METHODS), 8, rng)
+        solver.prepare()
+    return Factorization(model, solver)

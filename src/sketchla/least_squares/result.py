@@ -1,0 +1,126 @@
+"""The result of a least-squares solve."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sketchla._checks import choice
+
+KINDS = ("classical", "HC0", "HC1", "HC2", "HC3")
+
+
+def brief(values: Any) -> str:
+    """Format a number or an array on one line."""
+    if hasattr(values, "numpy"):
+        values = values.numpy(force=True)
+    values = np.asarray(values)
+    if values.ndim == 0:
+        return f"{values.item():.8g}"
+    if values.ndim == 2:
+        return f"array of shape {values.shape}"
+    return np.array2string(values, precision=6, threshold=6, max_line_width=200)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class LstsqResult:
+    """A least-squares solution and what is known about it.
+
+    The result refers to A and b, for `standard_errors`. A pickled copy leaves them behind.
+
+    Attributes
+    ----------
+    x : array of shape (n,) or (n, k)
+        The minimiser, and of all minimisers the one of least norm.
+    intercept : number or array of shape (k,)
+        Zero unless one was fitted.
+    residual_norm : float or array of shape (k,)
+        The weighted norm of Ax + intercept − b, without the ridge term.
+    rank : int or None
+        The rank of the problem solved: an intercept counts as a column, and a ridge makes the rank
+        full. None on the iterative route.
+    cond : float or None
+        An estimate of the condition number on unit-norm columns (rows, if A is wide), over the
+        directions that were kept.
+    backward_error : float
+        An upper estimate of the relative change in the unit-norm columns and in b for which x is
+        exact. With several right-hand sides, the largest.
+    method : str
+        The route that gave the answer.
+    passes : int
+        How many times A was read.
+    history : tuple of float
+        The backward error at each round of refinement.
+
+    Examples
+    --------
+    >>> import sketchla as sla
+    >>> fit = sla.lstsq([[1, 0], [0, 1], [1, 1]], [1, 2, 4])
+    >>> fit.rank, fit.method, round(fit.residual_norm**2, 6)
+    (2, 'direct', 0.333333)
+    """
+
+    x: Any
+    intercept: Any
+    residual_norm: Any
+    rank: int | None
+    cond: float | None
+    backward_error: float
+    method: str
+    passes: int
+    history: tuple[float, ...]
+    _errors: Callable[[str, bool], tuple[Any, Any]] | None = field(default=None)
+
+    def standard_errors(
+        self, kind: str = "classical", *, intercept: bool = False, progress: bool = False
+    ) -> Any:
+        """Return the standard error of each coefficient.
+
+        This reads A and b again, so they must not have changed. A coefficient that the data does
+        not determine gets NaN. So, under "HC2" and "HC3", does one that depends on a row of
+        leverage 1.
+
+        Parameters
+        ----------
+        kind : {"classical", "HC0", "HC1", "HC2", "HC3"}
+            "classical" assumes that the weighted errors have one variance; the others do not.
+        intercept : bool
+            Return a pair: the errors of x, and the error of the intercept.
+        progress : bool
+            Show a progress bar.
+
+        Returns
+        -------
+        array of x's shape, or a pair
+
+        Examples
+        --------
+        >>> import sketchla as sla
+        >>> fit = sla.lstsq([0, 1, 2, 3], [0, 1, 1, 3], intercept=True)
+        >>> fit.standard_errors("HC3").round(3)
+        array([0.425])
+        """
+        choice(kind, "kind", KINDS)
+        if self._errors is None:
+            raise ValueError(
+                "this result no longer has its data; get standard errors before pickling"
+            )
+        errors = self._errors(kind, progress)
+        return errors if intercept else errors[0]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_errors": None}
+
+    def __repr__(self) -> str:
+        lines = {
+            "x": brief(self.x),
+            "intercept": brief(self.intercept),
+            "residual_norm": brief(self.residual_norm),
+            "rank": self.rank,
+            "cond": None if self.cond is None else f"{self.cond:.2g}",
+            "backward_error": f"{self.backward_error:.1e}",
+            "method": self.method,
+            "passes": self.passes,
+        }
+        return "\n".join(["LstsqResult", *[f"{name:>16}: {text}" for name, text in lines.items()]])

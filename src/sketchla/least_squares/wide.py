@@ -1,0 +1,163 @@
+"""Refinement of x = Aᴴy, the solution of least norm of a wide problem."""
+
+from abc import abstractmethod
+from functools import partial
+
+import numpy as np
+from scipy import linalg
+
+from sketchla._types import EPS, Array
+from sketchla.kernels import blas
+from sketchla.kernels.block import Block, reciprocal_power_of_two, squared_norms, times_power_of_two
+from sketchla.kernels.dense import DenseBlock
+from sketchla.least_squares.refinement import System, conjugate_gradients
+from sketchla.rows import Rows, in_memory, per_row, total
+from sketchla.subspace.echelon import echelon, regrade, without_rounding
+from sketchla.subspace.factor import Factor
+from sketchla.subspace.whitener import adjoint_product, solve_upper
+from sketchla.subspace.wide_range import UnitColumns
+
+
+def safe_norms(columns: Array) -> Array:
+    """Return the norm of each column of a small matrix, at any scale."""
+    return DenseBlock(columns.T).row_norms()
+
+
+def _adjoint(block: Block, x: Block) -> tuple[Array]:
+    return (block.adjoint(x)[0],)
+
+
+def adjoint_times(rows: Rows, x: Array) -> Array:
+    """Return rowsᴴ·x in one pass."""
+    product: Array = total(_adjoint, rows, in_memory(x))[0]
+    return product
+
+
+def _times(y: Array, block: Block) -> Array:
+    return block.times(y).dense(y.dtype)
+
+
+class WideSystem(System):
+    """A system that is consistent once b is projected on A's range.
+
+    Its backward error is at most the projected residual over √(‖A‖²‖x‖² + ‖b‖²), on unit-norm
+    columns. A ridge appends the columns √ridge·I to A.
+    """
+
+    def _set_errors(self, projected: Array, unit_x: Array, b: Array, columns: int) -> None:
+        self.remaining = safe_norms(projected)
+        scale = np.hypot(columns**0.5 * safe_norms(unit_x), safe_norms(b))
+        self.errors = np.where(self.remaining == 0, 0, self.remaining / scale)
+
+    @abstractmethod
+    def solution(self) -> tuple[Array, Array]:
+        """Return x and the residual norms in the user's units."""
+
+
+class FactoredWideSystem(WideSystem):
+    """A wide system with a factor of T = Aᴴ. `column_norms` are those of A."""
+
+    def __init__(self, factor: Factor, column_norms: Array, b: Array, aim: float) -> None:
+        self.factor, self.design, self.defect, self.aim = factor, factor.design, factor.defect, aim
+        self.column_norms, self.filled = column_norms[:, None], int((column_norms > 0).sum())
+        self.units, self.norms = self.design.units[:, None], factor.norms[:, None]
+        # Scaled so that x is of order one, in two steps that each stay in range.
+        self.first_scale = reciprocal_power_of_two(np.abs(b).max(axis=0))
+        b = b * self.first_scale
+        self.scale = reciprocal_power_of_two(np.abs(b * self.units / self.norms).max(axis=0))
+        self.b = b * self.scale
+        self.x = np.zeros((len(column_norms), b.shape[1]), self.design.dtype)
+        self.slack = np.zeros_like(self.b, self.design.dtype)
+        self._assess(self.b.astype(self.design.dtype))
+        self.correct(np.ones(b.shape[1], bool), plain=self.defect < 0.05)
+
+    def measure(self) -> None:
+        self._assess(self.b - adjoint_times(self.design.rows, self.x) / self.units)
+
+    def _assess(self, residual: Array) -> None:
+        self.residual = residual
+        if self.design.penalty is not None:
+            residual = residual - self.design.penalty[:, None] / self.units * self.slack
+        null = self.factor.null
+        self.projected = null.remove_from_user(residual) if null else residual
+        self._set_errors(self.projected, self.x * self.column_norms, self.b, self.filled)
+
+    def _finished(self, _: Array, gradient: Array, __: Array, ___: Array) -> Array:
+        left = safe_norms(gradient * self.norms / self.units)
+        done: Array = left * self.errors <= self.remaining * self.aim / 4
+        return done
+
+    def correct(self, active: Array, *, plain: bool) -> None:
+        whitener, gradient = self.factor.whitener, self.projected * self.units / self.norms * active
+        if plain:
+            y = whitener.unwhiten(whitener.whiten(gradient))
+        else:
+            product = partial(self.design.normal_product, self.factor.norms)
+            reduction = min(EPS * self.factor.cond, 1e-3)
+            y = conjugate_gradients(
+                product, whitener, gradient, self._finished, reduction=reduction, steps=100
+            )
+        y = y / self.norms
+        self.x = self.x + per_row(partial(_times, y), self.design.rows, row_bytes=y[0].nbytes)
+        if self.design.penalty is not None:
+            self.slack = self.slack + self.design.penalty[:, None] * y
+
+    def solution(self) -> tuple[Array, Array]:
+        exponents = np.frexp(self.scale)[1] + np.frexp(self.first_scale)[1] - 2
+        norms = safe_norms(self.residual)
+        return times_power_of_two(self.x, -exponents), times_power_of_two(norms, -exponents)
+
+
+class GradedWideSystem(WideSystem):
+    """A wide system whose columns differ hugely in size, solved on a dense copy.
+
+    It picks independent columns, the largest that it can, and writes the others in terms of them.
+    In the user's units those coefficients are then small, so the least norm is well-conditioned.
+    """
+
+    defect = 0.0
+
+    def __init__(self, parts: UnitColumns, n: int, b: Array) -> None:
+        self.parts, self.n = parts, n
+        self.scale = reciprocal_power_of_two(np.abs(b).max(axis=0))
+        self.b = b * self.scale
+        self.x = np.zeros((len(parts.matrix), b.shape[1]), parts.matrix.dtype)
+        if not parts.values.size:
+            return
+        level = max(parts.dropped, 2 * EPS * parts.values[0])
+        basis, self.pivots = echelon(parts.left)
+        noise = np.full(len(basis), min(8 * level / parts.values[-1], 1e-3))
+        self.basis = without_rounding(basis, self.pivots, noise, partial(self._mend, level))
+        regrade(self.basis, self.pivots, parts.norms, min(100 * level, 1e-4))
+        self.user_basis = self.basis * parts.norms[:, None] / parts.norms[self.pivots]
+        self.triangle = blas.triangle(np.array(self.user_basis, order="F"), len(self.pivots))
+        self.q, self.r = linalg.qr(parts.matrix[self.pivots].conj().T, mode="economic")
+
+    def _mend(self, level: float, cleaned: Array, basis: Array) -> Array:
+        change = blas.product(cleaned - basis, self.parts.matrix[self.pivots])
+        spoilt = squared_norms(change.T) > (16 * level) ** 2 * (1 + squared_norms(basis.T))
+        return np.where(spoilt[:, None], basis, cleaned)
+
+    def measure(self) -> None:
+        matrix = self.parts.matrix
+        self.residual = self.b - DenseBlock(matrix).adjoint(DenseBlock(self.x))[0]
+        projected = adjoint_product(self.parts.right, self.residual)
+        self._set_errors(projected, self.x, self.b, int(matrix.any(axis=1).sum()))
+
+    def correct(self, active: Array, *, plain: bool) -> None:
+        norms = self.parts.norms[:, None]
+        projected = self.parts.right @ adjoint_product(self.parts.right, self.residual * active)
+        basic = solve_upper(self.r, adjoint_product(self.q, projected))
+        inner = solve_upper(self.triangle, basic / norms[self.pivots], adjoint=True)
+        step = blas.product(self.user_basis, solve_upper(self.triangle, inner)) * norms
+        # The pivots take up what is left, so that rounding cannot spoil the fit.
+        step[self.pivots] = 0
+        step[self.pivots] = basic - adjoint_product(self.basis, step)
+        self.x = self.x + step
+
+    def solution(self) -> tuple[Array, Array]:
+        n, matrix = self.n, self.parts.matrix
+        residual = self.residual + adjoint_product(matrix[n:], self.x[n:])
+        return self.x[:n] / self.parts.norms[:n, None] / self.scale, safe_norms(
+            residual
+        ) / self.scale

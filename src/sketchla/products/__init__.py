@@ -1,0 +1,1 @@
+"""Approximate matrix products by importance sampling."""

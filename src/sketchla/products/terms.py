@@ -1,0 +1,168 @@
+"""A product as a sum of terms: row j of `left`, as a column, times row j of `right`."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from sketchla._checks import overflow, require_memory
+from sketchla._types import Array, DType, MatrixLike
+from sketchla.kernels import blas
+from sketchla.kernels.block import Block, times_power_of_two
+from sketchla.rows import Rows, accumulate, as_rows, deliver, per_row
+from sketchla.rows.summaries import column_norms, finite_column_peaks, pair_flops, scale_columns
+
+
+@dataclass(slots=True)
+class Sizes:
+    """The norms of the terms' two factors, and their products as `relative`·2^`exponent`."""
+
+    left: Array
+    right: Array
+    relative: Array
+    exponent: int
+
+    @classmethod
+    def of(cls, left: Array, right: Array) -> Self:
+        """Multiply the norms without leaving the floating-point range."""
+        relative = left * right
+        largest = relative.max(initial=0)
+        if 1e-200 < largest < 1e200:
+            exponent = int(np.frexp(largest)[1])
+            return cls(left, right, relative * 2.0**-exponent, exponent)
+        (left_digits, left_power), (right_digits, right_power) = np.frexp(left), np.frexp(right)
+        digits, powers = left_digits * right_digits, left_power + right_power
+        exponent = int(powers[digits > 0].max()) if digits.any() else 0
+        return cls(left, right, np.ldexp(digits, powers - exponent), exponent)
+
+
+def _norms(*blocks: Block) -> Array:
+    return np.stack([block.row_norms() for block in blocks]).T
+
+
+def _add_cross(sums: list[Array], _: int, left: Block, right: Block) -> None:
+    left.add_cross(sums[0], right)
+
+
+def _add_gram(sums: list[Array], _: int, block: Block) -> None:
+    block.add_gram(sums[0], sums[0].dtype)
+
+
+@dataclass(slots=True)
+class Terms:
+    """leftᵀ·right for two sources, or XᴴX for one."""
+
+    sources: tuple[Rows, ...]
+
+    @property
+    def is_gram(self) -> bool:
+        """Whether there is one source, which is conjugated on the left."""
+        return len(self.sources) == 1
+
+    @property
+    def count(self) -> int:
+        """How many terms there are."""
+        return self.sources[0].shape[0]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The shape of the product, with vectors as matrices."""
+        return self.sources[0].shape[1], self.sources[-1].shape[1]
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the product."""
+        return np.promote_types(self.sources[0].dtype, self.sources[-1].dtype)
+
+    @property
+    def flops(self) -> float:
+        """The work for one term, in operations at the speed of BLAS."""
+        return pair_flops(self.sources[0], self.sources[-1]) / (1 + self.is_gram)
+
+    def scan(self) -> Sizes:
+        """Measure every term in one pass, refusing NaN and infinity."""
+        norms = per_row(_norms, *self.sources).T
+        for rows, own in zip(self.sources, norms, strict=True):
+            if not own.max(initial=0) < np.inf:
+                finite_column_peaks(rows)
+                raise overflow(f"a norm in {rows.name}")
+        return Sizes.of(norms[0], norms[-1])
+
+    def add_up(self, dtype: DType) -> Array:
+        """Return the sum of all terms, computed in `dtype` and unchecked."""
+        hints: dict[str, Any] = {"row_flops": self.flops, "least_rows": 4096}
+        hints["uses_blas"] = not any(rows.is_sparse for rows in self.sources)
+        layouts = [(self.shape, dtype)]
+        if not self.is_gram:
+            return accumulate(_add_cross, layouts, *self.sources, **hints)[0]
+        return blas.mirror(accumulate(_add_gram, layouts, *self.sources, order="F", **hints)[0])
+
+    def exact(self, *, scanned: bool) -> Array:
+        """Return the sum of all terms, refusing NaN and infinity."""
+        # A dense product shows every NaN, but a sparse operand can skip the other's rows.
+        if not scanned and (any(rows.is_sparse for rows in self.sources) or 0 in self.shape):
+            self.scan()
+        value = self.add_up(self.dtype)
+        if not np.isfinite(value).all():
+            for rows in self.sources:
+                finite_column_peaks(rows)
+        return value
+
+
+class Operands:
+    """The user's operands as terms, and the way from the terms' product back to the user's."""
+
+    def __init__(self, *sources: Rows) -> None:
+        self.terms = Terms(sources)
+        self.dtype = self.terms.dtype
+        self._given = sources
+        self._factors: list[Array] | None = None
+        m, p = self.terms.shape
+        require_memory(2 * m * p * self.dtype.itemsize, f"the {m:,}×{p:,} product", "split it up")
+
+    @classmethod
+    def of(cls, A: MatrixLike, B: MatrixLike) -> Self:
+        """Convert the operands of A @ B."""
+        a, b = as_rows(A, "A"), as_rows(B, "B")
+        left = a if a.is_vector else a.transposed()
+        if left.shape[0] != b.shape[0]:
+            raise ValueError(
+                f"A has {left.shape[0]} columns and B has {b.shape[0]} rows; A @ B needs them equal"
+            )
+        if left.on_device != b.on_device and (left.is_sparse or b.is_sparse):
+            raise TypeError("a tensor on a device cannot be multiplied with a SciPy sparse array")
+        return cls(left, b)
+
+    def balance(self) -> None:
+        """Scale A's rows and B's columns to unit norm."""
+        self._factors = [column_norms(rows) for rows in self._given]
+        for norms in self._factors:
+            norms[norms < 1e-300] = 1
+        scaled = map(scale_columns, self._given, [1 / norms for norms in self._factors])
+        self.terms = Terms(tuple(scaled))
+
+    def presenter(self) -> "Presenter":
+        """Return the part of this object that a result needs, without the data."""
+        first, last = self._given[0], self._given[-1]
+        device = first.device if last.device is None or first.on_device else last.device
+        index = (0 if first.is_vector else slice(None), 0 if last.is_vector else slice(None))
+        return Presenter(self._factors, index, device)
+
+
+@dataclass(slots=True)
+class Presenter:
+    """Turns a matrix shaped like the terms' product into what the user expects."""
+
+    factors: list[Array] | None
+    index: tuple[Any, Any]
+    device: Any
+
+    def __call__(self, value: Array, dtype: DType, exponent: int = 0) -> Any:
+        if exponent:
+            value = times_power_of_two(value, exponent)
+        if self.factors:
+            value = value * self.factors[0][:, None] * self.factors[-1]
+        value = value.astype(dtype, copy=False)
+        if not np.isfinite(value).all():
+            raise overflow("the product")
+        return deliver(value, self.device)[self.index]

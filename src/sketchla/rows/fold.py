@@ -1,0 +1,132 @@
+"""One pass on this machine: the rows are cut into blocks, and the blocks shared among threads."""
+
+import functools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sketchla.kernels.block import Block
+from sketchla.rows import threads
+from sketchla.rows.progress import Job
+from sketchla.rows.source import Rows
+
+#: Bytes in a block that is a view of the input, in one that is computed, and in one on a device.
+BLOCK_BYTES = 1 << 24
+COPIED_BLOCK_BYTES = 1 << 22
+DEVICE_BLOCK_BYTES = 1 << 29
+#: Threads beyond the second are used only while all their buffers fit in this many bytes.
+BUFFER_BYTES = 1 << 29
+#: Bytes of input for which one more thread is worth starting.
+THREAD_BYTES = 1 << 21
+
+
+@dataclass(slots=True)
+class Fold:
+    """What a pass computes. All of it must pickle."""
+
+    #: step(state or None, first row, *blocks) returns the state; it may reuse the old one.
+    step: Callable[..., Any]
+    #: Combines the states of two consecutive runs of rows; it may reuse the first.
+    merge: Callable[[Any, Any], Any]
+    #: The size of one state.
+    state_bytes: int = 0
+    #: Rows that a block needs for the step to run at full speed.
+    least_rows: int = 1
+    #: Scratch space that the step needs for each row.
+    row_bytes: int = 0
+    #: Floating-point operations for each row, where they outweigh reading it.
+    row_flops: float = 0.0
+    #: Whether the step is one BLAS call, which can use the threads itself.
+    uses_blas: bool = False
+    #: Whether to hand over all the rows as one block.
+    whole: bool = False
+
+
+def _block_rows(fold: Fold, sources: Sequence[Rows], stored_bytes: float) -> int:
+    """Choose the length of a block, given the bytes that the sources store for each row."""
+    if sources[0].on_device:
+        return max(fold.least_rows, int(DEVICE_BLOCK_BYTES / (stored_bytes + fold.row_bytes)))
+    views = sources[0].is_zero_copy
+    rows = max(1, int((BLOCK_BYTES if views else COPIED_BLOCK_BYTES) / stored_bytes))
+    if fold.row_bytes:
+        rows = min(rows, max(1, COPIED_BLOCK_BYTES // fold.row_bytes))
+    affordable = 8 * BLOCK_BYTES / (fold.row_bytes + (1 if views else stored_bytes))
+    return max(rows, min(fold.least_rows, int(affordable)))
+
+
+def _blocks(
+    sources: Sequence[Rows], spans: Sequence[tuple[int, int]], ahead: bool
+) -> Iterator[list[Block]]:
+    def read(span: tuple[int, int]) -> list[Block]:
+        return [source.read(*span) for source in sources]
+
+    if not ahead:
+        yield from map(read, spans)
+        return
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(read, spans[0])
+        for span in spans[1:]:
+            blocks, coming = coming.result(), reader.submit(read, span)
+            yield blocks
+        yield coming.result()
+
+
+def fold_locally(
+    fold: Fold,
+    sources: Sequence[Rows],
+    leaves: Sequence[Rows],
+    job: Job | None,
+    *,
+    offset: int = 0,
+    threaded: bool = True,
+) -> Any:
+    """Run a pass. Each thread takes one run of blocks, so a repeated call rounds the same way."""
+    m = sources[0].shape[0]
+    size = sum([source.entries * source.dtype.itemsize for source in sources])
+    effort = size + m * (fold.row_bytes + fold.row_flops / 8)
+    if effort < min(2 * THREAD_BYTES, COPIED_BLOCK_BYTES) or m == 0 or fold.whole:
+        with np.errstate(all="ignore"):
+            state = fold.step(None, offset, *[source.read(0, m) for source in sources])
+        if job:
+            job.advance(m)
+        return state
+
+    stored_bytes = size / m + 8
+    rows = _block_rows(fold, sources, stored_bytes)
+    allowed = threads.thread_count() if threaded and not sources[0].on_device else 1
+    buffers = fold.state_bytes + rows * fold.row_bytes + 1
+    buffers += 0 if sources[0].is_zero_copy else int(rows * stored_bytes)
+    workers = min(allowed, max(2, BUFFER_BYTES // buffers), int(effort // THREAD_BYTES))
+    # A state that outweighs its share of the work is not worth a thread of its own.
+    weight = 400 if fold.uses_blas and not any(source.is_dear for source in sources) else 4
+    workers = max(1, min(workers, int(effort // (weight * fold.state_bytes + 1))))
+    if fold.state_bytes > 2 * BUFFER_BYTES:
+        workers = 1
+    pieces = -(-m // (rows * workers)) * workers
+    chunk = leaves[0].chunk_rows
+    rows = -(-m // (pieces * chunk)) * chunk
+    spans = [(start, min(start + rows, m)) for start in range(0, m, rows)]
+    workers = min(workers, len(spans))
+    ahead = any(leaf.reads_ahead for leaf in leaves)
+
+    def work(index: int, cancelled: threading.Event) -> Any:
+        own = spans[len(spans) * index // workers : len(spans) * (index + 1) // workers]
+        state = None
+        # NaN and overflow are found afterwards, from the sums.
+        with np.errstate(all="ignore"):
+            for (start, stop), blocks in zip(own, _blocks(sources, own, ahead), strict=True):
+                if cancelled.is_set():
+                    break
+                state = fold.step(state, offset + start, *blocks)
+                if job:
+                    job.advance(stop - start)
+        return state
+
+    with threads.blas_threads(allowed // workers):
+        states = threads.run_workers(work, workers)
+    with np.errstate(all="ignore"):
+        return functools.reduce(fold.merge, states)

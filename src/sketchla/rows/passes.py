@@ -1,0 +1,217 @@
+"""The kinds of pass that algorithms are written in.
+
+Each maps a function over aligned blocks of some sources. The function must pickle, since it may
+run on a cluster. Keyword arguments are the cost hints of `Fold`.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Generic, Literal, TypeVar
+
+import numpy as np
+
+from sketchla._checks import require_memory
+from sketchla._types import Array, DType
+from sketchla.kernels.block import Block
+from sketchla.rows import fold as folding
+from sketchla.rows import threads
+from sketchla.rows.fold import Fold, fold_locally
+from sketchla.rows.progress import current_job
+from sketchla.rows.source import Rows
+
+T = TypeVar("T")
+
+
+def _run(fold: Fold, sources: Sequence[Rows]) -> Any:
+    leaves = [leaf for source in sources for leaf in source.leaves()]
+    job = current_job()
+    if job:
+        job.begin_pass({leaf.name for leaf in leaves}, sources[0].shape[0])
+    if any(leaf.is_distributed for leaf in leaves):
+        from sketchla.rows.dask import fold_on_dask
+
+        return fold_on_dask(fold, sources, job)
+    return fold_locally(fold, sources, leaves, job)
+
+
+class Tree(Generic[T]):
+    """Values merged pairwise as they arrive, so that rounding grows with the log of their count."""
+
+    def __init__(self, merge: Callable[[T, T], T]) -> None:
+        self.merge = merge
+        self.levels: list[tuple[int, T]] = []
+
+    def add(self, value: T, weight: int = 1) -> None:
+        """Append a value that stands for `weight` of the first kind."""
+        while self.levels and self.levels[-1][0] <= weight:
+            earlier_weight, earlier = self.levels.pop()
+            weight, value = weight + earlier_weight, self.merge(earlier, value)
+        self.levels.append((weight, value))
+
+    def result(self) -> T:
+        """Merge what is left. This uses the tree up."""
+        value = self.levels.pop()[1]
+        while self.levels:
+            value = self.merge(self.levels.pop()[1], value)
+        return value
+
+
+def _grow_tree(
+    function: Callable[..., T],
+    merge: Callable[[T, T], T],
+    tree: Tree[T] | None,
+    _: int,
+    *blocks: Block,
+) -> Tree[T]:
+    tree = tree or Tree(merge)
+    tree.add(function(*blocks))
+    return tree
+
+
+def _merge_trees(first: Tree[T], second: Tree[T]) -> Tree[T]:
+    weight = sum(level[0] for level in first.levels + second.levels)
+    first.add(first.merge(first.result(), second.result()), weight)
+    return first
+
+
+def reduce(
+    function: Callable[..., T], merge: Callable[[T, T], T], *sources: Rows, **hints: Any
+) -> T:
+    """Merge function(*blocks) over all blocks, pairwise and in order."""
+    fold = Fold(partial(_grow_tree, function, merge), _merge_trees, **hints)
+    tree: Tree[T] = _run(fold, sources)
+    with np.errstate(all="ignore"):
+        return tree.result()
+
+
+def _add_each(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(map(operator.add, first, second))
+
+
+def total(
+    function: Callable[..., tuple[Any, ...]], *sources: Rows, **hints: Any
+) -> tuple[Any, ...]:
+    """Add up, part by part, the tuples that function(*blocks) returns."""
+    return reduce(function, _add_each, *sources, **hints)
+
+
+def _add_into(
+    function: Callable[..., None],
+    layouts: Sequence[tuple[tuple[int, ...], DType]],
+    order: Literal["C", "F"],
+    sums: list[Array] | None,
+    start: int,
+    *blocks: Block,
+) -> list[Array]:
+    sums = sums or [np.zeros(shape, dtype, order) for shape, dtype in layouts]
+    function(sums, start, *blocks)
+    return sums
+
+
+def _add_in_place(first: list[Array], second: list[Array]) -> list[Array]:
+    for kept, added in zip(first, second, strict=True):
+        kept += added
+    return first
+
+
+def accumulate(
+    function: Callable[..., None],
+    layouts: Sequence[tuple[tuple[int, ...], DType]],
+    *sources: Rows,
+    order: Literal["C", "F"] = "C",
+    **hints: Any,
+) -> list[Array]:
+    """Let function(sums, first row, *blocks) add to arrays of the given shapes and types."""
+    size = sum([math.prod(shape) * dtype.itemsize for shape, dtype in layouts])
+    require_memory(size, f"a result of shape {layouts[0][0]}", "reduce its size")
+    fold = Fold(partial(_add_into, function, layouts, order), _add_in_place, size, **hints)
+    sums: list[Array] = _run(fold, sources)
+    return sums
+
+
+def _append(function: Callable[..., T], parts: list[T] | None, *arguments: Any) -> list[T]:
+    parts = parts or []
+    parts.append(function(*arguments))
+    return parts
+
+
+def collect(function: Callable[..., T], *sources: Rows, **hints: Any) -> list[T]:
+    """List function(first row, *blocks) for all blocks, in order."""
+    parts: list[T] = _run(Fold(partial(_append, function), operator.add, **hints), sources)
+    return parts
+
+
+def _without_start(function: Callable[..., T], _: int, *blocks: Block) -> T:
+    return function(*blocks)
+
+
+def per_row(
+    function: Callable[..., Array], *sources: Rows, lazy: DType | None = None, **hints: Any
+) -> Any:
+    """Join function(*blocks), which has one entry for each row.
+
+    Given its type as `lazy`, a vector made from Dask input stays a Dask array.
+    """
+    function = partial(_without_start, function)
+    leaves = [leaf for source in sources for leaf in source.leaves()]
+    if lazy is not None and any(leaf.is_distributed for leaf in leaves):
+        from sketchla.rows.dask import vector_on_dask
+
+        return vector_on_dask(
+            Fold(partial(_append, function), operator.add, **hints), sources, lazy
+        )
+    parts = collect(function, *sources, **hints)
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _pick(
+    rows: Array, finish: Callable[..., list[Block]], start: int, *blocks: Block
+) -> list[Block]:
+    span = slice(*np.searchsorted(rows, [start, start + blocks[0].shape[0]]))
+    return finish(span, *[block.take(rows[span] - start) for block in blocks])
+
+
+def _unchanged(_: slice, *blocks: Block) -> list[Block]:
+    return list(blocks)
+
+
+def gather(
+    rows: Array, *sources: Rows, finish: Callable[..., list[Block]] = _unchanged
+) -> list[Block]:
+    """Return the same sorted rows of each source; only a dear source takes a pass.
+
+    `finish(span, *blocks)` transforms the blocks that hold rows[span] while they are in cache.
+    """
+    row_bytes = sum(source.entries * source.dtype.itemsize for source in sources)
+    size = len(rows) * row_bytes // max(1, sources[0].shape[0])
+    require_memory(2 * size, f"a sample of {len(rows):,} rows", "ask for fewer")
+    if any(source.is_dear for source in sources):
+        parts = collect(partial(_pick, rows, finish), *sources)
+    else:
+        parts = _gather_from_memory(rows, sources, finish, size)
+    if len(parts) == 1:
+        return parts[0]
+    return [pieces[0].join(pieces) for pieces in zip(*parts, strict=True)]
+
+
+def _gather_from_memory(
+    rows: Array, sources: Sequence[Rows], finish: Callable[..., list[Block]], size: int
+) -> list[list[Block]]:
+    def pick(span: slice) -> list[Block]:
+        with np.errstate(all="ignore"):
+            return finish(span, *[source.take(rows[span]) for source in sources])
+
+    pieces = min(len(rows), size // folding.THREAD_BYTES)
+    if pieces < 2 or sources[0].on_device:
+        return [pick(slice(None))]
+    for source in sources:
+        source.leaves()
+    spans = [slice(len(rows) * i // pieces, len(rows) * (i + 1) // pieces) for i in range(pieces)]
+    workers = min(threads.thread_count(), pieces)
+
+    def work(index: int, _: object) -> list[list[Block]]:
+        return list(map(pick, spans[pieces * index // workers : pieces * (index + 1) // workers]))
+
+    return [part for parts in threads.run_workers(work, workers) for part in parts]

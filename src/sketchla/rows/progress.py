@@ -1,0 +1,53 @@
+"""The count of passes that a public call makes, and its progress bar."""
+
+from contextvars import ContextVar
+from typing import Any, Self
+
+_current: ContextVar["Job | None"] = ContextVar("sketchla_job", default=None)
+
+
+class Job:
+    """The context of one public call. A call made inside another reports to the outer one too."""
+
+    def __init__(self, progress: bool = False, label: str = "sketchla") -> None:
+        self.passes: dict[str, int] = {}
+        self._label, self._progress = label, progress
+        self._bar: Any = None
+        self._started = 0
+
+    def __enter__(self) -> Self:
+        self._outer = _current.get()
+        self._token = _current.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _current.reset(self._token)
+        if self._bar is not None:
+            self._bar.close()
+
+    def begin_pass(self, names: set[str], rows: int) -> None:
+        """Note a pass over the named arguments."""
+        for name in names:
+            self.passes[name] = self.passes.get(name, 0) + 1
+        if self._progress:
+            from tqdm.auto import tqdm
+
+            if self._bar is None:
+                self._bar = tqdm(total=rows, unit=" rows", unit_scale=True, leave=False)
+            self._started += 1
+            self._bar.set_description(f"{self._label}, pass {self._started}", refresh=False)
+            self._bar.reset(rows)
+        if self._outer:
+            self._outer.begin_pass(names, rows)
+
+    def advance(self, rows: int) -> None:
+        """Note that some rows of the pass are done."""
+        if self._bar is not None:
+            self._bar.update(rows)
+        if self._outer:
+            self._outer.advance(rows)
+
+
+def current_job() -> Job | None:
+    """Return the job of the call in progress on this thread."""
+    return _current.get()

@@ -1,0 +1,119 @@
+"""Passes that several algorithms share: column sizes, Gram matrices and triangular factors."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from sketchla._checks import not_finite
+from sketchla._types import FLOAT64, Array, DType, double
+from sketchla.kernels import blas
+from sketchla.kernels.block import Block, reciprocal_power_of_two
+from sketchla.rows.passes import Tree, accumulate, reduce, total
+from sketchla.rows.source import Rows, View
+
+
+def _peaks(block: Block) -> Array:
+    return block.peaks(0)
+
+
+def column_peaks(rows: Rows) -> Array:
+    """Return each column's largest magnitude; it is not finite where the column is not."""
+    return reduce(_peaks, np.maximum, rows, row_bytes=8 * rows.entries // max(1, rows.shape[0]))
+
+
+def finite_column_peaks(rows: Rows) -> Array:
+    """Return each column's largest magnitude, refusing NaN and infinity."""
+    peaks = column_peaks(rows)
+    if not np.isfinite(peaks).all():
+        raise not_finite(rows.name)
+    return peaks
+
+
+def _scale_columns(factors: Array, dtype: DType, block: Block) -> Block:
+    return block.scaled(dtype, columns=factors)
+
+
+def scale_columns(rows: Rows, factors: Array, dtype: DType | None = None) -> Rows:
+    """Return a view with each column multiplied by its factor, by default in double precision."""
+    dtype = double(rows.dtype) if dtype is None else dtype
+    return View(partial(_scale_columns, factors, dtype), [rows], rows.shape[1], dtype)
+
+
+def _squares(block: Block) -> tuple[Array]:
+    return (block.column_squares(),)
+
+
+def column_squares(rows: Rows) -> Array:
+    """Return each column's squared norm, with no guard against overflow."""
+    # A narrow view of wide sources is cut into blocks by what they hold.
+    held = sum(leaf.entries for leaf in rows.leaves()) // max(1, rows.shape[0])
+    squares: Array = total(_squares, rows, row_flops=64 * held)[0]
+    return squares
+
+
+def column_norms(rows: Rows) -> Array:
+    """Return each column's norm at any scale, refusing NaN and infinity."""
+    norms: Array = np.sqrt(column_squares(rows))
+    if not ((norms > 1e-140) & (norms < 1e140)).all():
+        peaks = finite_column_peaks(rows)
+        if ((peaks > 1e130) | ((peaks > 0) & (peaks < 1e-130))).any():
+            factors = reciprocal_power_of_two(peaks)
+            norms = np.sqrt(column_squares(scale_columns(rows, factors))) / factors
+    return norms
+
+
+def pair_flops(left: Rows, right: Rows) -> float:
+    """Estimate what one row adds to leftᵀ·right, in operations at the speed of BLAS."""
+    m = max(1, left.shape[0])
+    dense = 2.0 * left.shape[1] * right.shape[1]
+    slowdown = (1, 12, 40)[left.is_sparse + right.is_sparse]
+    flops = min(2.0 * left.entries / m * right.entries / m * slowdown, dense * slowdown)
+    return flops * (4 if left.dtype.kind == "c" else 1)
+
+
+def _add_gram(dtype: DType, sums: list[Array], _: int, a: Block, b: Block | None = None) -> None:
+    a.add_gram(sums[0], dtype)
+    if b:
+        adjoint, squares = a.adjoint(b)
+        sums[1] += adjoint
+        sums[2] += squares
+
+
+def gram_matrix(a: Rows, b: Sequence[Rows] = (), dtype: DType | None = None) -> list[Array]:
+    """Return the upper triangle of AᴴA and, given b, also Aᴴb and b's squared column norms.
+
+    The products are computed in `dtype` and added up in double precision.
+    """
+    n, wide = a.shape[1], double(a.dtype)
+    layouts: list[tuple[tuple[int, ...], DType]] = [((n, n), wide)]
+    for rows in b:
+        layouts += [((n, rows.shape[1]), wide), ((rows.shape[1],), FLOAT64)]
+    step = partial(_add_gram, wide if dtype is None else dtype)
+    hints = {"least_rows": min(8 * n, 8192), "row_flops": pair_flops(a, a) / 2}
+    return accumulate(step, layouts, a, *b, order="F", **hints)
+
+
+def _triangle(a: Block, b: Block | None = None) -> tuple[Array, Array]:
+    squares = b.column_squares() if b else np.zeros(0)
+    rows = a.qr_rows()
+    if a.shape[0] <= 2 * rows:
+        return a.triangle(b), squares
+    tree = Tree(blas.merge_triangles)
+    for span, tile in a.tiles(rows):
+        tree.add(tile.triangle(b.take(span) if b else None))
+    return tree.result(), squares
+
+
+def _merge_triangles(top: tuple[Array, Array], bottom: tuple[Array, Array]) -> tuple[Array, Array]:
+    return blas.merge_triangles(top[0], bottom[0]), top[1] + bottom[1]
+
+
+def triangular_factor(a: Rows, b: Sequence[Rows] = ()) -> tuple[Array, Array]:
+    """Return [R, Qᴴb] from the QR of A, and b's squared column norms."""
+    n = a.shape[1]
+    if a.shape[0] < 4 * n and not a.is_dear:
+        # Too square for blocks to pay: LAPACK's own threads do better.
+        return reduce(_triangle, _merge_triangles, a, *b, whole=True)
+    hints = {"least_rows": 8 * n, "row_flops": 4 * n * n, "state_bytes": 80 * n * n}
+    return reduce(_triangle, _merge_triangles, a, *b, **hints)

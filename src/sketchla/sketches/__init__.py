@@ -1,0 +1,1 @@
+"""Sketch operators: a distribution and a key."""

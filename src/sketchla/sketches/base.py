@@ -1,0 +1,262 @@
+"""What every sketch can do."""
+
+from abc import ABC, abstractmethod
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sketchla._checks import count, not_finite, overflow, require_memory
+from sketchla._types import FLOAT64, Array, MatrixLike, Seed, double
+from sketchla.kernels.block import Block
+from sketchla.kernels.hashing import draw_key
+from sketchla.rows import Job, Rows, accumulate, as_rows, collect, deliver, in_memory
+from sketchla.rows.summaries import column_peaks
+
+
+class Sketch(ABC):
+    """A d×m random matrix S with E[SᵀS] = I, which is applied without being stored.
+
+    Attributes
+    ----------
+    shape : tuple of int
+        (d, m).
+    T
+        The transpose, for ``S.T @ Y`` and ``A @ S.T``.
+
+    Examples
+    --------
+    >>> import numpy as np, sketchla as sla
+    >>> S = sla.OSNAP(20, 1000, rng=0)
+    >>> A = np.ones((1000, 3))
+    >>> (S @ A).shape, (A.T @ S.T).shape, (S.T @ (S @ A)).shape
+    ((20, 3), (3, 20), (1000, 3))
+    >>> (sla.Gaussian(5, 20, rng=1) @ S).shape
+    (5, 1000)
+    """
+
+    shape: tuple[int, int]
+    # These make NumPy, Dask and pandas leave `A @ S.T` to the sketch.
+    __array_ufunc__ = None
+    __pandas_priority__ = 5000
+
+    @abstractmethod
+    def sketch_rows(self, *sources: Rows) -> list[Array]:
+        """Return S·source for each source in double precision, from one pass and unchecked."""
+
+    @abstractmethod
+    def expand(self, y: Array) -> Array:
+        """Return Sᵀy for a matrix y, unchecked."""
+
+    @property
+    def T(self) -> "TransposedSketch":
+        """The transpose."""
+        return TransposedSketch(self)
+
+    def require_rows(self, rows: Rows) -> None:
+        """Refuse a source that does not have m rows."""
+        _require_rows(rows, self.shape[1], self)
+
+    def checked_sketches(self, *sources: Rows) -> list[Array]:
+        """Return `sketch_rows`, refusing a wrong shape, NaN and infinity."""
+        for rows in sources:
+            self.require_rows(rows)
+        results = self.sketch_rows(*sources)
+        for rows, result in zip(sources, results, strict=True):
+            _require_finite(result, rows)
+        return results
+
+    def apply(self, A: MatrixLike, *, progress: bool = False) -> Any:
+        """Return ``S @ A``, with a progress bar if asked.
+
+        Parameters
+        ----------
+        A : matrix or vector with m rows
+        progress : bool
+
+        Returns
+        -------
+        ndarray or tensor
+            Dense, with d rows.
+
+        Examples
+        --------
+        >>> import numpy as np, sketchla as sla
+        >>> sla.CountSketch(4, 100, rng=0).apply(np.ones(100)).shape
+        (4,)
+        """
+        rows = as_rows(A, "A")
+        with Job(progress, "sketch"):
+            return _deliver(self.checked_sketches(rows)[0], rows)
+
+    def __matmul__(self, other: Any) -> Any:
+        return Composition(self, other) if isinstance(other, Sketch) else self.apply(other)
+
+    def __rmatmul__(self, other: MatrixLike) -> Any:
+        return _from_the_right(self.T, other)
+
+    def toarray(self) -> Array:
+        """Return the explicit d×m matrix.
+
+        Examples
+        --------
+        >>> import sketchla as sla
+        >>> abs(sla.CountSketch(3, 4, rng=0).toarray()).sum(axis=0)
+        array([1., 1., 1., 1.])
+        """
+        d, m = self.shape
+        require_memory(8 * d * (m + d), f"the entries of {self!r}", "apply it with @ instead")
+        return self._entries()
+
+    def _entries(self) -> Array:
+        return self.expand(np.eye(self.shape[0])).T
+
+    def aslinearoperator(self) -> Any:
+        """Return the sketch as a `scipy.sparse.linalg.LinearOperator`.
+
+        Examples
+        --------
+        >>> import sketchla as sla
+        >>> sla.OSNAP(10, 50, rng=0).aslinearoperator().shape
+        (10, 50)
+        """
+        from scipy.sparse.linalg import LinearOperator
+
+        back = self.T.__matmul__
+        return LinearOperator(
+            self.shape, self.apply, rmatvec=back, matmat=self.apply, rmatmat=back, dtype=FLOAT64
+        )
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.shape[0]}, {self.shape[1]})"
+
+
+def require_sketch(value: object, name: str) -> Sketch:
+    """Return an argument that must be a sketch."""
+    if not isinstance(value, Sketch):
+        raise TypeError(
+            f"{name} must be a sketch such as sketchla.OSNAP(d, m), not {type(value).__name__}"
+        )
+    return value
+
+
+def _require_rows(rows: Rows, expected: int, operator: object) -> None:
+    if rows.shape[0] != expected:
+        raise ValueError(
+            f"{rows.name} has length {rows.shape[0]} where {operator!r} needs {expected}; "
+            "make the sketch with the matching size"
+        )
+
+
+def _require_finite(result: Array, rows: Rows) -> None:
+    if not np.isfinite(result).all():
+        finite_input = np.isfinite(column_peaks(rows)).all()
+        raise overflow(f"the sketch of {rows.name}") if finite_input else not_finite(rows.name)
+
+
+def _deliver(result: Array, rows: Rows) -> Any:
+    if result.dtype != rows.dtype:
+        with np.errstate(over="ignore"):
+            result = result.astype(rows.dtype)
+        _require_finite(result, rows)
+    return deliver(result[:, 0] if rows.is_vector else result, rows.device)
+
+
+def _from_the_right(transposed: "Sketch | TransposedSketch", other: MatrixLike) -> Any:
+    rows = as_rows(other, "A")
+    return transposed @ rows if rows.is_vector else (transposed @ rows.transposed()).T
+
+
+class TransposedSketch:
+    """The m×d transpose of a sketch."""
+
+    __array_ufunc__ = None
+    __pandas_priority__ = 5000
+
+    def __init__(self, sketch: Sketch) -> None:
+        self.T = sketch
+        self.shape = sketch.shape[::-1]
+
+    def __matmul__(self, other: MatrixLike) -> Any:
+        rows = as_rows(other, "Y")
+        _require_rows(rows, self.shape[1], self)
+        require_memory(8 * self.shape[0] * rows.shape[1], f"{self!r} @ Y", "give Y fewer columns")
+        y = rows.read(0, rows.shape[0]).dense(double(rows.dtype))
+        _require_finite(y, rows)
+        return _deliver(self.T.expand(y), rows)
+
+    def __rmatmul__(self, other: MatrixLike) -> Any:
+        return _from_the_right(self.T, other)
+
+    def toarray(self) -> Array:
+        """Return the explicit m×d matrix."""
+        return self.T.toarray().T
+
+    def __repr__(self) -> str:
+        return f"{self.T!r}.T"
+
+
+class Composition(Sketch):
+    """The product of two sketches, applied one after the other."""
+
+    def __init__(self, outer: Sketch, inner: Sketch) -> None:
+        if outer.shape[1] != inner.shape[0]:
+            raise ValueError(
+                f"cannot compose {outer!r} with {inner!r}: the first needs {inner.shape[0]} columns"
+            )
+        self.outer, self.inner = outer, inner
+        self.shape = outer.shape[0], inner.shape[1]
+
+    def sketch_rows(self, *sources: Rows) -> list[Array]:
+        return self.outer.sketch_rows(*map(in_memory, self.inner.sketch_rows(*sources)))
+
+    def expand(self, y: Array) -> Array:
+        return self.inner.expand(self.outer.expand(y))
+
+    def __repr__(self) -> str:
+        return f"({self.outer!r} @ {self.inner!r})"
+
+
+class KeyedSketch(Sketch):
+    """A sketch that is drawn without looking at the data, and stores only a 64-bit key."""
+
+    def __init__(self, d: int, m: int, *, rng: Seed = None) -> None:
+        self.shape = count(d, "d"), count(m, "m", 0)
+        if self.shape[0] >= 2**31:
+            raise ValueError(f"d must be below 2**31, not {d}")
+        self.key = draw_key(rng)
+
+
+class ColumnSketch(KeyedSketch):
+    """A sketch whose columns are independent, so that any block of rows can be sketched alone."""
+
+    @abstractmethod
+    def _columns(self, start: int, stop: int) -> Any:
+        """Return columns start to stop as an explicit matrix, dense or sparse."""
+
+    @abstractmethod
+    def _add_blocks(self, large: bool, sums: list[Array], start: int, *blocks: Block) -> None:
+        """Add the sketch of each block to its sum."""
+
+    @abstractmethod
+    def _cost_hints(self, width: int) -> dict[str, Any]:
+        """Return the hints for a pass over rows with this many entries."""
+
+    def sketch_rows(self, *sources: Rows) -> list[Array]:
+        layouts = [((self.shape[0], rows.shape[1]), double(rows.dtype)) for rows in sources]
+        hints = self._cost_hints(sources[0].entries // max(1, self.shape[1]))
+        return accumulate(
+            partial(self._add_blocks, sources[0].is_large), layouts, *sources, **hints
+        )
+
+    def expand(self, y: Array) -> Array:
+        y = np.ascontiguousarray(y)
+        out = np.empty((self.shape[1], y.shape[1]), y.dtype)
+
+        def fill(start: int, block: Block) -> None:
+            stop = start + block.shape[0]
+            out[start:stop] = self._columns(start, stop).T @ y
+
+        hints = self._cost_hints(y.shape[1])
+        collect(fill, in_memory(out), row_bytes=hints["row_bytes"], row_flops=hints["row_flops"])
+        return out

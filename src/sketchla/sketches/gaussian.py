@@ -1,0 +1,48 @@
+"""The dense Gaussian sketch."""
+
+from typing import Any
+
+from sketchla._types import Array
+from sketchla.kernels.block import Block
+from sketchla.kernels.dense import DenseBlock
+from sketchla.kernels.hashing import gaussian_entries
+from sketchla.sketches.base import ColumnSketch
+
+
+class Gaussian(ColumnSketch):
+    """The sketch with independent normal entries of variance 1/d.
+
+    It needs the fewest rows, but costs O(d · entries of A): use it on small input, or after a
+    sparse sketch.
+
+    Parameters
+    ----------
+    d, m : int
+        The shape: it maps m rows to d.
+    rng : int, Generator or None
+        The seed. The entries depend on it alone.
+
+    Examples
+    --------
+    >>> import numpy as np, sketchla as sla
+    >>> x = np.ones(400) / 20
+    >>> bool(abs(np.linalg.norm(sla.Gaussian(500, 400, rng=0) @ x) - 1) < 0.15)
+    True
+    """
+
+    def _columns(self, start: int, stop: int) -> Array:
+        entries = gaussian_entries(self.key, start, stop, self.shape[0])
+        entries *= self.shape[0] ** -0.5
+        return entries
+
+    def _entries(self) -> Array:
+        return self._columns(0, self.shape[1])
+
+    def _add_blocks(self, large: bool, sums: list[Array], start: int, *blocks: Block) -> None:
+        entries = DenseBlock(self._columns(start, start + blocks[0].shape[0]).T)
+        for out, block in zip(sums, blocks, strict=True):
+            block.add_cross(out.T, entries)
+
+    def _cost_hints(self, width: int) -> dict[str, Any]:
+        d = self.shape[0]
+        return {"row_bytes": 32 * d, "row_flops": 2 * d * (width + 200), "least_rows": 64}

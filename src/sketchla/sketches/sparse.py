@@ -1,0 +1,124 @@
+"""Sketches with a few entries in each column."""
+
+from typing import Any
+
+from sketchla._checks import count
+from sketchla._types import Array, Seed
+from sketchla.kernels.block import Block
+from sketchla.kernels.dense import sketch_matrix
+from sketchla.kernels.hashing import sparse_entries
+from sketchla.rows import source
+from sketchla.sketches.base import ColumnSketch
+
+
+class SparseSketch(ColumnSketch):
+    """A sketch with `nnz` entries of ±1/√nnz in each column."""
+
+    _banded: bool
+
+    def __init__(self, d: int, m: int, nnz: int | None = None, *, rng: Seed = None) -> None:
+        self.nnz = min(8, count(d, "d")) if nnz is None else count(nnz, "nnz")
+        if self.nnz > count(d, "d"):
+            raise ValueError(f"nnz = {nnz} entries do not fit in a column of d = {d}; lower nnz")
+        super().__init__(d, m, rng=rng)
+
+    def _draw(self, start: int, stop: int, large: bool) -> tuple[Array, Array]:
+        return sparse_entries(
+            self.key, start, stop, self.shape[0], self.nnz, banded=self._banded, compiled=large
+        )
+
+    def _columns(self, start: int, stop: int) -> Any:
+        large = self.shape[1] * self.nnz >= source.COMPILE_FROM
+        return sketch_matrix(*self._draw(start, stop, large), self.shape[0])
+
+    def _entries(self) -> Array:
+        entries: Array = self._columns(0, self.shape[1]).toarray()
+        return entries
+
+    def _add_blocks(self, large: bool, sums: list[Array], start: int, *blocks: Block) -> None:
+        targets, values = self._draw(start, start + blocks[0].shape[0], large)
+        for out, block in zip(sums, blocks, strict=True):
+            block.add_sketch(out, targets, values)
+
+    def _cost_hints(self, width: int) -> dict[str, Any]:
+        # Long blocks let a large result be updated one cached panel at a time.
+        return {
+            "row_bytes": 12 * self.nnz,
+            "row_flops": 16 * self.nnz * width,
+            "least_rows": 16 * self.shape[0] // self.nnz if width >= 128 else 1,
+        }
+
+
+class OSNAP(SparseSketch):
+    """A sparse sketch whose columns each have `nnz` distinct, uniformly chosen rows.
+
+    Applying it costs O(nnz · entries of A). It is the default choice of `embedding`.
+
+    Parameters
+    ----------
+    d, m : int
+        The shape: it maps m rows to d.
+    nnz : int, optional
+        Entries in each column, each ±1/√nnz. The default is 8, or d if that is less.
+    rng : int, Generator or None
+        The seed. The entries depend on it alone.
+
+    Examples
+    --------
+    >>> import sketchla as sla
+    >>> S = sla.OSNAP(100, 5, nnz=4, rng=0)
+    >>> (S.toarray() != 0).sum(axis=0)
+    array([4, 4, 4, 4, 4])
+    """
+
+    _banded = False
+
+
+class SparseStack(SparseSketch):
+    """A sparse sketch with one entry in each of `nnz` bands of rows.
+
+    It embeds as well as `OSNAP` and is slightly cheaper to draw.
+
+    Parameters
+    ----------
+    d, m : int
+        The shape: it maps m rows to d.
+    nnz : int, optional
+        Entries in each column, each ±1/√nnz. The default is 8, or d if that is less.
+    rng : int, Generator or None
+        The seed. The entries depend on it alone.
+
+    Examples
+    --------
+    >>> import sketchla as sla
+    >>> S = sla.SparseStack(100, 5, nnz=2, rng=0)
+    >>> (S.toarray()[:50] != 0).sum(axis=0)
+    array([1, 1, 1, 1, 1])
+    """
+
+    _banded = True
+
+
+class CountSketch(SparseSketch):
+    """The sketch with a single ±1 in each column.
+
+    It is the fastest to apply, but needs of the order of n² rows to embed n columns.
+
+    Parameters
+    ----------
+    d, m : int
+        The shape: it maps m rows to d.
+    rng : int, Generator or None
+        The seed. The entries depend on it alone.
+
+    Examples
+    --------
+    >>> import numpy as np, sketchla as sla
+    >>> (sla.CountSketch(50, 10_000, rng=0) @ np.ones((10_000, 2))).shape
+    (50, 2)
+    """
+
+    _banded = True
+
+    def __init__(self, d: int, m: int, *, rng: Seed = None) -> None:
+        super().__init__(d, m, 1, rng=rng)

@@ -1,0 +1,1 @@
+"""One-pass accumulators with bounded memory, which merge and pickle."""

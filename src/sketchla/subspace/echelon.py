@@ -1,0 +1,54 @@
+"""Bases with an identity block, for subspaces whose coordinates have very different units.
+
+An orthonormal basis spreads rounding over every coordinate, and a change of units blows it up.
+An echelon basis keeps exact zeros exact.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import linalg
+
+from sketchla._types import Array
+from sketchla.kernels.block import squared_norms
+
+#: Units that differ by less than this factor cannot blow rounding up to matter.
+MILD_SPREAD = 100.0
+
+
+def echelon(basis: Array) -> tuple[Array, Array]:
+    """Return a basis of the same span with small entries, and its rows that form the identity."""
+    q = basis.shape[1]
+    upper, order = linalg.qr(basis.T, mode="r", pivoting=True, check_finite=False)
+    out = np.empty_like(basis, order="C")
+    out[order] = linalg.solve_triangular(upper[:, :q], upper, check_finite=False).T
+    out[order[:q]] = np.eye(q)
+    return out, order[:q].astype(np.intp)
+
+
+def without_rounding(
+    basis: Array, pivots: Array, noise: Array, mend: Callable[[Array, Array], Array]
+) -> Array:
+    """Zero the entries below their noise level; `mend(cleaned, original)` has the last word."""
+    cleaned = np.where(np.abs(basis) > noise[:, None] * np.sqrt(squared_norms(basis)), basis, 0)
+    cleaned[pivots] = np.eye(len(pivots))
+    return mend(cleaned, basis)
+
+
+def regrade(basis: Array, pivots: Array, weights: Array, noise: float) -> None:
+    """Exchange pivots in place until each weighted entry is at most a few times its pivot."""
+    for _ in range(10 * len(pivots)):
+        sizes = np.abs(basis) * weights[:, None]
+        rows = sizes.argmax(axis=0)
+        growth = np.log(sizes[rows, np.arange(len(pivots))]) - np.log(weights[pivots])
+        column = int(growth.argmax())
+        if growth[column] < 2:
+            return
+        row = pivots[column] = rows[column]
+        vector = basis[:, column] / basis[row, column]
+        touched = np.ix_(np.flatnonzero(vector), np.flatnonzero(basis[row]))
+        removed = vector[touched[0]] * basis[row][touched[1]]
+        left = basis[touched] - removed
+        basis[touched] = np.where(np.abs(left) > noise * np.abs(removed), left, 0)
+        basis[row], vector[row] = 0, 1
+        basis[:, column] = vector

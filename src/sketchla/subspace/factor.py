@@ -1,0 +1,123 @@
+"""What every route produces, and the checks against A that a route's proposals must pass."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy import linalg
+
+from sketchla._types import EPS, EPS32, Array, DType, is_single
+from sketchla.kernels import blas
+from sketchla.kernels.block import Block, squared_norms
+from sketchla.rows import View
+from sketchla.rows.summaries import gram_matrix
+from sketchla.subspace.design import Design
+from sketchla.subspace.null_space import NullSpace
+from sketchla.subspace.whitener import Whitener, adjoint_product, fixed_probes
+
+
+class Unsuitable(Exception):
+    """This route cannot handle the matrix. The message says why."""
+
+
+@dataclass(slots=True)
+class Factor:
+    """A whitener of the design's columns after they are divided by `norms`."""
+
+    design: Design
+    norms: Array
+    whitener: Whitener
+    route: str
+    #: The largest singular value, and the ratio to the smallest that is kept.
+    largest: float
+    cond: float
+    #: An estimate of ‖PᴴAᴴAP − I‖: what one plain refinement step leaves of the error.
+    defect: float
+    null: NullSpace | None = None
+
+    def explicit(self) -> Array:
+        """Return the part of P after the lead, for the design's rows as they are stored."""
+        explicit: Array = self.whitener.dense_part() / self.norms[:, None]
+        return explicit
+
+
+@dataclass(slots=True)
+class Start:
+    """A first solution on unit-norm columns, and the squared norms of the right-hand sides."""
+
+    x: Array
+    b_squares: Array
+
+
+def attach_null_space(factor: Factor, basis: Array, pivots: Array, level: float) -> None:
+    """Give a factor the null vectors that A has confirmed."""
+    design = factor.design
+    weights = design.units / factor.norms
+    if design.has_ones:
+        weights[-1] = 0
+    level = max(min(level, design.default_cutoff * factor.largest), 2 * EPS * factor.largest)
+    if design.has_ones and len(weights) - 1 in pivots:
+        # The intercept has no weight, so it cannot be a pivot.
+        column = int(pivots.argmax())
+        row = pivots[column] = np.abs(basis[:-1, column]).argmax()
+        vector = basis[:, column] / basis[row, column]
+        basis = basis - np.outer(vector, basis[row])
+        basis[:, column] = vector
+    factor.null = NullSpace(basis, pivots, weights, factor.whitener, level)
+
+
+def null_level(factor: Factor, basis: Array) -> tuple[float, Array | None]:
+    """Measure ‖Av‖/‖v‖ on proposed null vectors; also return AᴴA·basis if that came free."""
+    q = basis.shape[1]
+    unit = basis / np.sqrt(squared_norms(basis))
+    few = q <= 4
+    probes = basis if few else blas.product(unit, fixed_probes(q, 4).astype(basis.dtype))
+    product, squares = factor.design.normal_product(factor.norms, probes)
+    if few:
+        return float(np.sqrt((squares / squared_norms(basis)).max())), product
+    # A random mix has the sum of all the squares, so no single vector can hide in it.
+    return float(np.sqrt(squares.mean())), None
+
+
+def check_weak_directions(factor: Factor) -> None:
+    """Make sure that the factor's smallest singular values are A's, and not rounding."""
+    whitener = factor.whitener
+    y = fixed_probes(whitener.rank, min(4, whitener.rank)).astype(whitener.R.dtype)
+    for _ in range(2):
+        y = linalg.qr(whitener.whiten(whitener.unwhiten(y)), mode="economic")[0]
+    x = whitener.unwhiten(y)
+    values = np.linalg.eigvalsh(
+        adjoint_product(x, factor.design.normal_product(factor.norms, x)[0])
+    )
+    if not 0.3 < values[0] <= values[-1] < 6:
+        raise Unsuitable("rounding hides its smallest singular values")
+
+
+def times(matrix: Array, upper: bool, block: Block) -> Block:
+    """Multiply a block from the right; for use in a view."""
+    return block.times(matrix, upper=upper)
+
+
+def polish(factor: Factor, dtype: DType) -> Factor:
+    """Make a rough factor exact to the precision of `dtype`, by one Gram pass over A·P."""
+    design, whitener = factor.design, factor.whitener
+    if not whitener.R.size:
+        return factor
+    explicit = np.asfortranarray(factor.explicit())
+    if design.rows.is_sparse:
+        explicit = np.ascontiguousarray(explicit)
+    build = partial(times, explicit, whitener.is_triangular)
+    whitened = View(build, [design.rows], explicit.shape[1], design.dtype)
+    whitened.is_sparse = False
+    gram = gram_matrix(whitened, dtype=dtype)[0]
+    if design.penalty is not None:
+        blas.add_gram(gram, design.penalty[:, None] * explicit)
+    correction, failed = blas.lapack_routine("potrf", gram.dtype)(gram, overwrite_a=True)
+    if failed:
+        raise Unsuitable("its first factor was too rough to correct")
+    largest, smallest = Whitener(correction, correction).extremes()
+    rounding = (EPS32 if is_single(dtype) else EPS) * 8 * (largest / smallest) ** 2
+    R = np.asfortranarray(blas.times_upper(correction, whitener.R))
+    image = R if whitener.is_triangular else whitener.image
+    defect = rounding + 4 * EPS * factor.cond
+    return replace(factor, whitener=replace(whitener, R=R, image=image), defect=defect)

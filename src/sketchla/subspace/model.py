@@ -1,0 +1,77 @@
+"""A matrix together with the options of a fit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sketchla import _checks
+from sketchla._types import EPS32, FLOAT64, Array, MatrixLike, is_single
+from sketchla.kernels.block import Block
+from sketchla.rows import Rows, as_rows
+
+# Rounding leaves a few eps on a null direction of unit-norm columns, however many rows there are.
+# All arithmetic that decides rank is in double precision, so float32 only has its own rounding.
+DOUBLE_CUTOFF = 3e-14
+SINGLE_CUTOFF = 4 * EPS32
+
+
+@dataclass(slots=True)
+class Model:
+    """A, its row weights, its ridge, its intercept and its rank cutoff."""
+
+    a: Rows
+    weights: Rows | None = None
+    ridge: float = 0.0
+    intercept: bool = False
+    rcond: float | None = None
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether there are more unknowns than rows."""
+        return self.a.shape[0] < self.a.shape[1] + self.intercept
+
+    @property
+    def default_cutoff(self) -> float:
+        """The relative size below which a singular value is rounding."""
+        return SINGLE_CUTOFF if is_single(self.a.dtype) else DOUBLE_CUTOFF
+
+    def beside(self, rows: Rows) -> list[Rows]:
+        """Return a source followed by the weights, if there are any."""
+        return [rows, self.weights] if self.weights else [rows]
+
+
+def read_model(
+    A: MatrixLike,
+    weights: MatrixLike = None,
+    ridge: float = 0.0,
+    intercept: bool = False,
+    rcond: float | None = None,
+) -> Model:
+    """Check the user's arguments."""
+    a, w = as_rows(A, "A"), None if weights is None else as_rows(weights, "weights")
+    if w and w.shape != (a.shape[0], 1):
+        raise ValueError(
+            f"weights has shape {w.shape[: 2 - w.is_vector]}; give one weight for each of A's "
+            f"{a.shape[0]} rows"
+        )
+    if w and w.dtype.kind == "c":
+        raise TypeError("weights must be real, not complex")
+    if rcond is not None and _checks.non_negative(rcond, "rcond") >= 1:
+        raise ValueError(f"rcond must be below 1, not {rcond}")
+    ridge, intercept = _checks.non_negative(ridge, "ridge"), _checks.flag(intercept, "intercept")
+    return Model(a, w, ridge, intercept, rcond)
+
+
+def root_weights(weights: Block) -> Array:
+    """Return the square roots of a block of weights, refusing bad ones."""
+    values = weights.dense(FLOAT64)[:, 0]
+    if not values.max(initial=0) < np.inf:
+        raise _checks.not_finite("weights")
+    if values.min(initial=0) < 0:
+        raise ValueError("weights has a negative entry; weights must be zero or more")
+    return np.sqrt(values)
+
+
+def all_weights_zero() -> ValueError:
+    """Build the error for weights that leave no row."""
+    return ValueError("weights are all zero; give at least one row a positive weight")

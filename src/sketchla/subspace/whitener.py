@@ -1,0 +1,171 @@
+"""The matrix P for which A·P has orthonormal columns, or nearly so. It is the preconditioner."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from sketchla._types import Array
+from sketchla.kernels import blas, hashing
+from sketchla.kernels.block import squared_norms
+
+
+def adjoint_product(a: Array, b: Array) -> Array:
+    """Return aᴴb without copying a."""
+    return blas.product(a.T, b.conj()).conj()
+
+
+def solve_upper(upper: Array, b: Array, *, adjoint: bool = False) -> Array:
+    """Solve with an upper triangular matrix or with its adjoint."""
+    if not b.size:
+        return b
+    solution: Array = blas.lapack_routine("trtrs", upper.dtype)(upper, b, 0, 2 * adjoint)[0]
+    return solution
+
+
+def singular_values(a: Array) -> Array:
+    """Return the singular values, largest first."""
+    _, values, _, failed = blas.lapack_routine("gesdd", a.dtype)(a, 0)
+    return np.linalg.svd(a, compute_uv=False) if failed else values
+
+
+def fixed_probes(n: int, k: int) -> Array:
+    """Return n×k Gaussian entries that are the same in every call."""
+    return hashing.gaussian_entries(0, 0, k, n)
+
+
+@dataclass(slots=True)
+class Lead:
+    """Columns that are orthonormal already, such as the indicators of one category."""
+
+    columns: Array
+    rest: Array
+    #: A[:, columns]ᴴ·A[:, rest].
+    coupling: Array
+
+
+@dataclass(slots=True)
+class Whitener:
+    """P = [the lead columns, basis·R⁻¹], where the other columns have the lead projected out."""
+
+    #: Upper triangular, in Fortran order.
+    R: Array
+    #: Has the norms of the columns other than the lead: ‖image·x‖ ≈ ‖their combination by x‖.
+    image: Array
+    #: Which of those columns are kept, or an orthonormal basis of what is kept; None keeps all.
+    basis: Array | None = None
+    lead: Lead | None = None
+
+    @property
+    def leading(self) -> int:
+        """How many lead columns there are."""
+        return len(self.lead.columns) if self.lead else 0
+
+    @property
+    def rank(self) -> int:
+        """How many columns P has."""
+        return self.leading + len(self.R)
+
+    @property
+    def size(self) -> int:
+        """How many rows P has."""
+        return self.leading + int(self.image.shape[1])
+
+    @property
+    def is_triangular(self) -> bool:
+        """Whether P is just R⁻¹."""
+        return self.basis is None and self.lead is None
+
+    def whiten(self, g: Array, R: Array | None = None) -> Array:
+        """Return Pᴴg, with another triangle in the place of R if one is given."""
+        lead, rest = self.lead, g
+        if lead:
+            rest = g[lead.rest] - adjoint_product(lead.coupling, g[lead.columns])
+        if self.basis is not None:
+            rest = rest[self.basis] if self.basis.ndim == 1 else adjoint_product(self.basis, rest)
+        rest = solve_upper(self.R if R is None else R, rest, adjoint=True)
+        return np.concatenate([g[lead.columns], rest]) if lead else rest
+
+    def unwhiten(self, y: Array) -> Array:
+        """Return P·y."""
+        x = self.lift(self._extend(solve_upper(self.R, y[self.leading :])))
+        if self.lead:
+            x[self.lead.columns] += y[: self.leading]
+        return x
+
+    def _extend(self, kept: Array) -> Array:
+        if self.basis is None:
+            return kept
+        if self.basis.ndim == 2:
+            return blas.product(self.basis, kept)
+        x = np.zeros((self.image.shape[1], kept.shape[1]), kept.dtype)
+        x[self.basis] = kept
+        return x
+
+    def lift(self, rest: Array) -> Array:
+        """Complete coefficients of the other columns so that Ax is orthogonal to the lead."""
+        if not self.lead:
+            return rest
+        x = np.empty((self.size, rest.shape[1]), np.result_type(rest, self.R))
+        x[self.lead.rest], x[self.lead.columns] = rest, -blas.product(self.lead.coupling, rest)
+        return x
+
+    def dense_part(self) -> Array:
+        """Return the columns of P after the lead."""
+        inverse = blas.lapack_routine("trtri", self.R.dtype)(self.R)[0] if self.R.size else self.R
+        return self.lift(self._extend(inverse))
+
+    def forward(self, x: Array) -> Array:
+        """Return short columns with the same inner products as those of Ax."""
+        if not self.lead:
+            return blas.product(self.image, x)
+        rest = x[self.lead.rest]
+        top = x[self.lead.columns] + blas.product(self.lead.coupling, rest)
+        return np.concatenate([top, blas.product(self.image, rest)])
+
+    def _backward(self, y: Array) -> Array:
+        rest = adjoint_product(self.image, y[self.leading :])
+        if not self.lead:
+            return rest
+        x, top = np.empty((self.size, y.shape[1]), rest.dtype), y[: self.leading]
+        x[self.lead.columns] = top
+        x[self.lead.rest] = rest + adjoint_product(self.lead.coupling, top)
+        return x
+
+    def damped(self, damping: float) -> Array:
+        """Return the triangle of [R; damping·I]."""
+        below = np.zeros_like(self.R, order="F")
+        np.fill_diagonal(below, damping)
+        return blas.merge_triangles(self.R.copy(order="F"), below)
+
+    def extremes(self, off_null: Array | None = None) -> tuple[float, float]:
+        """Estimate A's largest singular value and 1/‖P‖, with P projected off a basis if given."""
+        if self.rank == 0:
+            return 1.0, 1.0
+        if self.is_triangular and self.rank <= 32:
+            values = singular_values(self.R)
+            return float(values[0]), float(values[-1])
+
+        def away(x: Array) -> Array:
+            return (
+                x if off_null is None else x - blas.product(off_null, adjoint_product(off_null, x))
+            )
+
+        start = fixed_probes(self.size, 1).astype(self.R.dtype)
+        largest = _power_norm(self.forward, self._backward, start)
+        inverse = _power_norm(
+            lambda x: self.whiten(away(x)), lambda y: away(self.unwhiten(y)), start
+        )
+        return largest, 1 / inverse if 0 < inverse < np.inf else 0.0
+
+
+def _power_norm(
+    operator: Callable[[Array], Array], adjoint: Callable[[Array], Array], x: Array
+) -> float:
+    norm = 0.0
+    for _ in range(4):
+        y = operator(x)
+        x = adjoint(y / np.sqrt(squared_norms(y)))
+        norm = float(np.sqrt(squared_norms(x)[0]))
+        x = x / norm
+    return norm

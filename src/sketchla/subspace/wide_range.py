@@ -1,0 +1,72 @@
+"""The range of a wide matrix whose columns differ too much in size for its rows to show it."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from sketchla._checks import require_memory
+from sketchla._types import Array, is_single
+from sketchla.kernels import blas
+from sketchla.kernels.block import Block, squared_norms
+from sketchla.kernels.dense import DenseBlock
+from sketchla.rows import collect, total
+from sketchla.subspace.factor import Factor
+from sketchla.subspace.qr_route import robust_svd
+from sketchla.subspace.whitener import fixed_probes
+from sketchla.subspace.wide_design import WideDesign
+
+
+def _relative_squares(probes: Array, block: Block) -> tuple[Array, int]:
+    norms = block.row_norms()
+    filled = norms > 0
+    image = block.times(probes).dense(probes.dtype)[filled] / norms[filled, None]
+    return squared_norms(image), int(filled.sum())
+
+
+def rank_holds_for_columns(wide: WideDesign, factor: Factor) -> bool:
+    """Tell whether what the rows call null is also null for every column of A at unit norm."""
+    if factor.null is None or wide.model.rcond is not None:
+        return True
+    basis = factor.null.orthonormal_user_basis()
+    probes = blas.product(basis, fixed_probes(basis.shape[1], 3).astype(basis.dtype))
+    squares, filled = total(partial(_relative_squares, probes), wide.rows)
+    limit = 2e-7 if is_single(wide.model.a.dtype) else 5e-16
+    return bool((squares <= limit**2 * filled * squared_norms(probes)).all())
+
+
+@dataclass(slots=True)
+class UnitColumns:
+    """The SVD of [A, √ridge·I]ᴴ with each row at unit norm, cut at the rank."""
+
+    matrix: Array
+    norms: Array
+    left: Array
+    values: Array
+    #: An orthonormal basis of A's range.
+    right: Array
+    #: The largest singular value that was dropped.
+    dropped: float
+
+
+def _entries(_: int, block: Block) -> Array:
+    return block.dense(np.result_type(block.dtype, np.float64))
+
+
+def unit_columns(wide: WideDesign) -> UnitColumns:
+    """Decompose a dense copy. This is the last resort."""
+    (n, m), ridge = wide.rows.shape, wide.model.ridge
+    require_memory(
+        6 * (n + m) * m * wide.design.dtype.itemsize,
+        "solving with A, which is wide and has columns of very different sizes,",
+        "rescale its columns",
+    )
+    parts = collect(_entries, wide.rows)
+    matrix = np.concatenate([*parts, np.eye(m) * ridge**0.5] if ridge else parts)
+    norms = DenseBlock(matrix).row_norms()
+    norms[norms == 0] = norms.max() or 1.0
+    matrix /= norms[:, None]
+    u, values, vh = robust_svd(matrix)
+    rank = int(np.count_nonzero(values > wide.design.cutoff * values[0]))
+    dropped = float(values[rank]) if rank < len(values) else 0.0
+    return UnitColumns(matrix, norms, u[:, :rank], values[:rank], vh[:rank].conj().T, dropped)
