@@ -1,0 +1,62 @@
+"""The `sketchla` command."""
+
+import sys
+from typing import Any, NoReturn
+
+import click
+import numpy as np
+
+from sketchla import __version__
+from sketchla.cli.demo import demo
+from sketchla.cli.lstsq import lstsq
+from sketchla.cli.matmul import matmul
+from sketchla.cli.report import printable
+from sketchla.cli.subspace import leverage, sample, sketch
+
+__all__ = ["main"]
+
+_REFUSALS = (ValueError, TypeError, MemoryError, ModuleNotFoundError, np.linalg.LinAlgError)
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    click.echo(f"sketchla: {printable(message)}", err=True)
+    sys.exit(status)
+
+
+class _OneLineErrors(click.Group):
+    """Reports every refusal as one line on standard error."""
+
+    def main(self, *args: Any, **options: Any) -> Any:
+        try:
+            return super().main(*args, **{**options, "standalone_mode": False})
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+            sys.exit(error.exit_code)
+        except click.UsageError as error:
+            command = error.ctx.command_path if error.ctx else "sketchla"
+            _fail(f"{error.format_message().rstrip('.')}; see {command} --help", error.exit_code)
+        except click.Abort:
+            _fail("interrupted", 130)
+        except OSError as error:
+            _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        except _REFUSALS as error:
+            _fail(str(error) or "out of memory")
+
+
+@click.group(
+    "sketchla",
+    cls=_OneLineErrors,
+    commands=[demo, leverage, lstsq, matmul, sample, sketch],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="sketchla", message="%(prog)s %(version)s")
+def main() -> None:
+    """Randomized linear algebra on files.
+
+    Reads .npy, sparse .npz, Matrix Market, CSV, TSV and Parquet, gzipped or not.
+
+    \b
+    Examples:
+      sketchla demo
+      sketchla lstsq sales.csv --target price --features area,age --categorical city
+    """

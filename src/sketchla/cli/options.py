@@ -1,0 +1,125 @@
+"""Options that several commands share."""
+
+import codecs
+import dataclasses
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import click
+
+from sketchla.cli.tables.settings import MISSING, Dialect, Selection
+
+Command: TypeAlias = Callable[..., None]
+
+INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
+OUTPUT = click.Path(dir_okay=False, readable=False, path_type=Path)
+FRACTION = click.FloatRange(0, 1, min_open=True, max_open=True)
+COUNT = click.IntRange(1)
+
+seed = click.option("--seed", type=click.IntRange(0), help="Make the random choices repeatable.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+
+def output(what: str) -> Callable[[Command], Command]:
+    """Return the -o option."""
+    return click.option("-o", "--output", type=OUTPUT, help=f"Write {what}: .npy .mtx .csv .tsv.")
+
+
+def plot(what: str) -> Callable[[Command], Command]:
+    """Return the --plot option."""
+    return click.option("--plot", type=OUTPUT, help=f"Draw {what}: .png .svg .pdf.")
+
+
+def exactly_one(**given: object) -> None:
+    """Refuse none, or several, of some rival options."""
+    if sum(value is not None for value in given.values()) != 1:
+        raise click.UsageError(f"give exactly one of {' and '.join(f'--{name}' for name in given)}")
+
+
+def _character(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+    if text is None:
+        return None
+    text = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
+    if len(text) != 1 or text.isalnum() or text in '"\r\n':
+        raise click.BadParameter("give one punctuation mark, or the word tab or space")
+    return text
+
+
+def _encoding(_: click.Context, __: click.Parameter, name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise click.BadParameter(f"{name!r} is not a text encoding") from None
+    return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
+
+
+def _bundle(name: str, kind: Any, *options: Any) -> Callable[[Command], Command]:
+    """Add options to a command, which gets them as one dataclass in the argument `name`."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def bundled(**given: Any) -> None:
+            own = {f.name: given.pop(f.name) for f in dataclasses.fields(kind) if f.name in given}
+            command(**given, **{name: kind(**own)})
+
+        decorated: Command = bundled
+        for option in reversed(options):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate
+
+
+dialect = _bundle(
+    "dialect",
+    Dialect,
+    click.option(
+        "--delimiter", metavar="CHAR", callback=_character, help="The separator, or tab or space."
+    ),
+    click.option("--header/--no-header", default=None, help="Whether the first row holds names."),
+    click.option(
+        "--skip-rows", type=click.IntRange(0), default=0, help="Pass over lines above the table."
+    ),
+    click.option("--skip-footer", type=click.IntRange(0), help="Leave out rows at the end."),
+    click.option("--decimal-comma", is_flag=True, help="Read 1,5 as one and a half."),
+    click.option(
+        "--thousands", metavar="CHAR", callback=_character, help="What groups digits, or space."
+    ),
+    click.option(
+        "--missing",
+        multiple=True,
+        help=f"What marks a missing value, in place of {' '.join(MISSING[1:])}. Repeatable.",
+    ),
+    click.option("--encoding", default="utf-8", callback=_encoding, help="[default: utf-8]"),
+)
+
+_COLUMNS = (
+    click.option("--target", metavar="NAME", help="The column to explain."),
+    click.option(
+        "--features",
+        metavar="NAMES",
+        multiple=True,
+        help="Numeric columns, with commas between.  [default: all the others]",
+    ),
+    click.option(
+        "--categorical",
+        metavar="NAMES",
+        multiple=True,
+        help="Columns of labels; each level but the first gets an indicator.",
+    ),
+    click.option(
+        "--intercept/--no-intercept",
+        default=None,
+        help="Include a constant term.  [default: only if columns are named]",
+    ),
+    click.option("--drop-missing", is_flag=True, help="Leave out rows that lack a value."),
+)
+selection = _bundle("selection", Selection, *_COLUMNS)
+weighted_selection = _bundle(
+    "selection",
+    Selection,
+    *_COLUMNS,
+    click.option("--weights", metavar="NAME", help="The column that weighs the squared residuals."),
+)

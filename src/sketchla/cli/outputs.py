@@ -1,0 +1,98 @@
+"""Output files, which are written whole or not at all, and never over an input."""
+
+import csv
+import os
+import secrets
+from collections.abc import Callable, Collection, Iterable, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Self
+
+import numpy as np
+
+from sketchla._checks import import_extra
+from sketchla._types import Array
+
+TABLES = (".csv", ".tsv")
+MATRICES = (".npy", ".mtx", *TABLES)
+PICTURES = (".png", ".svg", ".pdf")
+
+
+def _inert(cell: Any) -> Any:
+    """Keep a spreadsheet from taking text for a formula."""
+    if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")):
+        return "'" + cell
+    return cell
+
+
+class Outputs:
+    """The files of one command. Each is drafted beside its place, and all move in at the end."""
+
+    def __init__(self, *inputs: Path | None) -> None:
+        self._inputs = [path for path in inputs if path]
+        self._drafts: dict[Path, Path] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        try:
+            if failure is None:
+                for place, draft in self._drafts.items():
+                    draft.replace(place)
+        finally:
+            for draft in self._drafts.values():
+                draft.unlink(missing_ok=True)
+
+    def claim(self, path: Path | None, suffixes: Collection[str]) -> None:
+        """Refuse a path that cannot be written, before any work is done."""
+        if path is None:
+            return
+        if path.exists() and any(path.samefile(given) for given in self._inputs):
+            raise ValueError(f"{path} is an input; give the output another name")
+        if path.suffix.lower() not in suffixes:
+            raise ValueError(f"{path}: the name must end in one of {', '.join(suffixes)}")
+        place = path.resolve()
+        if place in self._drafts:
+            raise ValueError(f"{path} is named for two outputs; give each its own name")
+        if place.exists() and not (place.is_file() and os.access(place, os.W_OK)):
+            raise ValueError(f"{path} is not a file that can be replaced; choose another name")
+        if suffixes == PICTURES:
+            import_extra("matplotlib", "plot")
+        draft = place.with_name(f".sketchla-{secrets.token_hex(6)}")
+        try:
+            draft.touch(place.stat().st_mode & 0o777 if place.exists() else 0o666, exist_ok=False)
+        except OSError as error:
+            raise ValueError(f"cannot write {path}: {error.strerror}") from error
+        self._drafts[place] = draft
+
+    def table(self, path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        """Write CSV or TSV, with every digit of each number."""
+        with self._drafts[path.resolve()].open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, "excel-tab" if path.suffix.lower() == ".tsv" else "excel")
+            if header:
+                writer.writerow(map(_inert, header))
+            writer.writerows(map(_inert, row) for row in rows)
+
+    def matrix(self, path: Path, matrix: Array, names: Sequence[str] = ()) -> None:
+        """Write an array in the format that the name gives. Only tables keep the names."""
+        suffix = path.suffix.lower()
+        columns = matrix.reshape(-1, 1) if matrix.ndim < 2 else matrix
+        if suffix in TABLES:
+            if matrix.dtype.kind == "c":
+                raise ValueError(f"{path}: a table cannot hold complex numbers; use .npy or .mtx")
+            self.table(path, names, (row.tolist() for row in columns))
+            return
+        with self._drafts[path.resolve()].open("wb") as file:
+            if suffix == ".npy":
+                np.save(file, matrix, allow_pickle=False)
+            else:
+                from scipy.io import mmwrite
+
+                mmwrite(file, columns, symmetry="general")
+
+    def picture(self, path: Path, draw: Callable[[ModuleType, Any], object]) -> None:
+        """Write what `draw(sketchla.plot, axes)` draws."""
+        figure = import_extra("matplotlib.figure", "plot").Figure((7, 4.5), layout="constrained")
+        draw(import_extra("sketchla.plot", "plot"), figure.subplots())
+        figure.savefig(self._drafts[path.resolve()], format=path.suffix[1:].lower(), dpi=150)

@@ -1,0 +1,182 @@
+"""`sketchla leverage`, `sketchla sample` and `sketchla sketch`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+import sketchla as sla
+from sketchla.cli import options, report
+from sketchla.cli.inputs import read
+from sketchla.cli.outputs import MATRICES, PICTURES, TABLES, Outputs
+from sketchla.cli.tables.settings import Dialect, Selection
+
+KINDS: dict[str, Any] = {
+    "osnap": sla.OSNAP,
+    "sparsestack": sla.SparseStack,
+    "countsketch": sla.CountSketch,
+    "gaussian": sla.Gaussian,
+}
+
+
+@click.command()
+@click.argument("a", type=options.INPUT)
+@click.option("--top", type=options.COUNT, default=10, show_default=True, help="Rows to list.")
+@click.option("--rtol", type=options.FRACTION, help="Allow this relative error, for speed.")
+@options.selection
+@options.output("every row's score")
+@options.plot("the scores")
+@options.seed
+@options.as_json
+@options.dialect
+def leverage(
+    a: Path,
+    top: int,
+    rtol: float | None,
+    selection: Selection,
+    output: Path | None,
+    plot: Path | None,
+    seed: int | None,
+    as_json: bool,
+    dialect: Dialect,
+) -> None:
+    """List the most influential rows of A, counted from 1 below any header.
+
+    A --target column is left out, so the options of a fit give that fit's hat values.
+
+    \b
+    Examples:
+      sketchla leverage A.npy -o scores.npy
+      sketchla leverage flights.csv.gz --features distance --categorical dest --drop-missing
+    """
+    progress = report.on_terminal()
+    with Outputs(a) as outputs:
+        outputs.claim(output, MATRICES)
+        outputs.claim(plot, PICTURES)
+        data = read(a, "A", dialect, selection)
+        if selection.has_intercept:
+            factor = sla.factor(data.rows, intercept=True, rng=seed, progress=progress)
+            scores = factor.leverage_scores(progress=progress)
+        else:
+            scores = sla.leverage_scores(data.rows, rtol=rtol, rng=seed, progress=progress)
+        numbers = data.row_numbers(np.arange(len(scores)))
+        if output and output.suffix.lower() in TABLES:
+            outputs.table(output, ["row", "leverage"], zip(numbers, scores, strict=True))
+        elif output:
+            # An array has no row numbers, so dropped rows keep their places.
+            aligned = np.full(len(scores) + data.dropped, np.nan, scores.dtype)
+            aligned[numbers - 1] = scores
+            outputs.matrix(output, aligned)
+        if plot:
+            outputs.picture(plot, lambda m, ax: m.leverage_profile(scores, labels=numbers, ax=ax))
+    # Scores that differ only by rounding are listed in the order of the file.
+    order = np.argsort(-scores.round(12), kind="stable")[:top]
+    facts = {"sum": float(scores.sum()), "intercept": selection.has_intercept, **data.counts()}
+    if as_json:
+        report.print_json({"rows": numbers[order], "leverage": scores[order], **facts})
+        return
+    listed = zip(numbers[order].tolist(), scores[order].tolist(), strict=True)
+    report.print_table(["row", "leverage"], listed)
+    report.print_facts(facts)
+
+
+@click.command()
+@click.argument("a", type=options.INPUT)
+@click.option("--eps", type=options.FRACTION, help="Keep every ‖Ax‖ within a factor 1 ± eps.")
+@click.option("--samples", type=options.COUNT, help="Keep this many rows instead.")
+@options.selection
+@options.output("the rows, times their weights")
+@click.option("--indices", type=options.OUTPUT, help="Write row numbers and weights: .csv .tsv.")
+@options.seed
+@options.as_json
+@options.dialect
+def sample(
+    a: Path,
+    eps: float | None,
+    samples: int | None,
+    selection: Selection,
+    output: Path | None,
+    indices: Path | None,
+    seed: int | None,
+    as_json: bool,
+    dialect: Dialect,
+) -> None:
+    """Choose a few weighted rows that stand in for all of A.
+
+    Rows are counted from 1 below any header. A --target becomes the last column.
+
+    \b
+    Example:
+      sketchla sample A.npy --eps 0.5 -o small.npy --indices rows.csv
+    """
+    options.exactly_one(eps=eps, samples=samples)
+    progress = report.on_terminal()
+    with Outputs(a) as outputs:
+        outputs.claim(output, MATRICES)
+        outputs.claim(indices, TABLES)
+        data = read(a, "A", dialect, selection, whole=True)
+        chosen = sla.sample_rows(data.rows, eps=eps, samples=samples, rng=seed, progress=progress)
+        numbers = data.row_numbers(chosen.indices)
+        listed = list(zip(numbers.tolist(), chosen.weights.tolist(), strict=True))
+        if output:
+            outputs.matrix(output, chosen.apply(data.rows, progress=progress), data.names)
+        if indices:
+            outputs.table(indices, ["row", "weight"], listed)
+    facts = {"samples": len(listed), **data.counts()}
+    if as_json:
+        report.print_json({"rows": numbers, "weights": chosen.weights, **facts})
+        return
+    if not (output or indices):
+        report.print_table(["row", "weight"], listed)
+    report.print_facts(facts)
+
+
+@click.command()
+@click.argument("a", type=options.INPUT)
+@click.option("--rows", type=options.COUNT, help="The rows of the sketch.")
+@click.option("--eps", type=options.FRACTION, help="Choose them to keep ‖Ax‖ within 1 ± eps.")
+@click.option("--kind", type=click.Choice(list(KINDS)), default="osnap", help="[default: osnap]")
+@options.selection
+@options.output("the sketch")
+@options.seed
+@options.as_json
+@options.dialect
+def sketch(
+    a: Path,
+    rows: int | None,
+    eps: float | None,
+    kind: str,
+    selection: Selection,
+    output: Path | None,
+    seed: int | None,
+    as_json: bool,
+    dialect: Dialect,
+) -> None:
+    """Compress A to a few random combinations of its rows.
+
+    Files of equal length get the same combinations from the same --seed, --rows and --kind.
+    A --target becomes the last column.
+
+    \b
+    Example:
+      sketchla sketch A.npy --rows 2000 --seed 0 -o SA.npy
+    """
+    options.exactly_one(rows=rows, eps=eps)
+    with Outputs(a) as outputs:
+        outputs.claim(output, MATRICES)
+        data = read(a, "A", dialect, selection, whole=True)
+        if eps is None:
+            operator = KINDS[kind](rows, data.rows.shape[0], rng=seed)
+        else:
+            operator = sla.embedding(data.rows, eps, KINDS[kind], rng=seed)
+        value = operator.apply(data.rows, progress=report.on_terminal())
+        if output:
+            outputs.matrix(output, value, data.names)
+    facts = {"kind": kind, "shape": list(value.shape), **data.counts()}
+    if as_json:
+        report.print_json({**facts, "names": data.names, **({} if output else {"value": value})})
+        return
+    if not output:
+        report.print_matrix(value, data.names)
+    report.print_facts(facts)

@@ -1,0 +1,1 @@
+"""CSV, TSV and Parquet files as matrices, read with DuckDB."""

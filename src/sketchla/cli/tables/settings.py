@@ -1,0 +1,47 @@
+"""What the user says about a table: how it is written, and which columns matter."""
+
+from dataclasses import dataclass
+
+MISSING = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "NULL")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a table is written. None leaves the question to the file."""
+
+    delimiter: str | None = None
+    header: bool | None = None
+    skip_rows: int = 0
+    skip_footer: int | None = None
+    decimal_comma: bool = False
+    thousands: str | None = None
+    missing: tuple[str, ...] = ()
+    encoding: str = "utf-8-sig"
+
+    @property
+    def markers(self) -> set[str]:
+        """The spellings of a missing value, in lower case."""
+        return {"", *(marker.strip().lower() for marker in self.missing or MISSING)}
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The columns of a model, as the user typed them. A list may hold commas."""
+
+    target: str | None = None
+    features: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    weights: str | None = None
+    intercept: bool | None = None
+    #: None where rows must match those of another file, so that none can be dropped.
+    drop_missing: bool | None = None
+
+    @property
+    def names_columns(self) -> bool:
+        """Whether the table is a data set rather than a bare matrix."""
+        return bool(self.target or self.features or self.categorical or self.weights)
+
+    @property
+    def has_intercept(self) -> bool:
+        """Whether the model has a constant term."""
+        return self.names_columns if self.intercept is None else self.intercept

@@ -1,0 +1,125 @@
+"""Text and Parquet files as SQL relations.
+
+Their columns are called c0, c1, ..., so no name from a file ever enters a query.
+"""
+
+import glob
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+from sketchla.cli.files import opened, scratch_folder, unzipped
+from sketchla.cli.report import on_terminal, quoted
+from sketchla.cli.tables.database import literal
+from sketchla.cli.tables.layout import find_layout, split
+from sketchla.cli.tables.settings import Dialect
+
+_HEAD_LINES = 200
+_INDEX = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__")
+_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|average|mean):?", re.I)
+_NUMERIC_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL.*\)|BOOLEAN")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A table that SQL can read."""
+
+    path: Path
+    #: What follows FROM.
+    relation: str
+    #: The columns' names, which are their numbers if the file has no header.
+    names: list[str]
+    has_header: bool = True
+    #: Columns that label the rows, and so are not features unless they are asked for.
+    index: set[int] = field(default_factory=set)
+    #: Columns that the file stores as numbers.
+    typed: set[int] = field(default_factory=set)
+    #: SQL that is -1 for a row with too few cells, 1 for one with too many, and otherwise 0.
+    misfit: str = "0"
+
+
+def _pattern(path: Path) -> str:
+    """DuckDB takes a path for a wildcard pattern."""
+    return literal(glob.escape(str(path.absolute())))
+
+
+def parquet_source(connection: Any, path: Path) -> Source:
+    """Describe a Parquet file."""
+    file = _pattern(unzipped(path))
+    scan = f"read_parquet({file}, hive_partitioning = false)"
+    columns = connection.execute(f"DESCRIBE FROM {scan}").fetchall()
+    names = [column[0] for column in columns]
+    notes = connection.execute(
+        f"SELECT value FROM parquet_kv_metadata({file}) WHERE key = 'pandas'"
+    ).fetchone()
+    saved = json.loads(notes[0]).get("index_columns", []) if notes else []
+    return Source(
+        path,
+        f"{scan} AS file({', '.join(f'c{j}' for j in range(len(names)))})",
+        [name.strip() for name in names],
+        index={j for j, name in enumerate(names) if name in saved or _INDEX.fullmatch(name)},
+        typed={j for j, column in enumerate(columns) if _NUMERIC_TYPE.fullmatch(column[1])},
+    )
+
+
+def _pieces(head: list[str], file: IO[str]) -> Iterator[str]:
+    """Yield the text in pieces that end with a line."""
+    yield "".join(head)
+    while piece := file.read(1 << 22):
+        yield piece + file.readline()
+
+
+def _refuse_totals(path: Path, ending: str, delimiter: str) -> None:
+    *others, last = [cells for _, cells in split(ending.split("\n"), delimiter)] or [[]]
+    for j, cell in enumerate(last):
+        if _TOTAL.fullmatch(cell) and not any(cell in row[j : j + 1] for row in others):
+            raise ValueError(
+                f"{path}: the last row says {quoted(cell)}, so it looks like a summary; "
+                "leave it out with --skip-footer 1, or keep it with --skip-footer 0"
+            )
+
+
+def text_source(path: Path, dialect: Dialect) -> Source:
+    """Describe a CSV or TSV file.
+
+    DuckDB reads a plain copy of the data rows, with a dialect that is spelled out in full: left to
+    guess, it passes over rows that it takes for titles or comments.
+    """
+    from tqdm import tqdm
+
+    plain, has_quotes, ending = scratch_folder() / "rows.csv", False, ""
+    with (
+        opened(path, dialect.encoding) as file,
+        plain.open("w", encoding="utf-8", newline="\n") as copy,
+        tqdm(desc="read", unit="B", unit_scale=True, leave=False, disable=not on_terminal()) as bar,
+    ):
+        head = list(itertools.islice(file, dialect.skip_rows, dialect.skip_rows + _HEAD_LINES))
+        layout = find_layout(path, head, dialect)
+        for piece in _pieces(head[layout.start :], file):
+            if layout.delimiter == " ":
+                piece = "\n".join(" ".join(line.split()) for line in piece.split("\n"))
+            has_quotes, ending = has_quotes or '"' in piece, (ending + piece[-20_000:])[-20_000:]
+            bar.update(copy.write(piece))
+    if dialect.skip_footer is None:
+        _refuse_totals(path, ending, layout.delimiter)
+
+    # With spare columns and padding, a short or long row shows in the data and can be named.
+    cells, width = [f"c{j}" for j in range(layout.widest + 1)], layout.width
+    columns = ", ".join(f"{cell}: 'VARCHAR'" for cell in cells)
+    relation = f"""read_csv(
+        {_pattern(plain)}, columns = {{{columns}}}, auto_detect = false, header = false,
+        delim = {literal(layout.delimiter)}, quote = '"', escape = '"', comment = '',
+        new_line = '\\n', null_padding = true, nullstr = '\n', allow_quoted_nulls = false,
+        parallel = {not has_quotes}, hive_partitioning = false, buffer_size = 8000000
+    ) WHERE CASE WHEN c0 >= '!' THEN true ELSE trim(concat({", ".join(cells)}), ' \t') <> '' END"""
+    misfit = f"""CASE WHEN c{width - 1} IS NULL THEN -1
+        WHEN trim(concat({", ".join(cells[width:])})) <> '' THEN 1 ELSE 0 END"""
+    given = layout.names or [""] * width
+    index = {0} if layout.names and _INDEX.fullmatch(given[0]) else set()
+    index |= {j for j, name in enumerate(given) if name and _INDEX.fullmatch(name)}
+    names = [name or ("" if j in index else str(j + 1)) for j, name in enumerate(given)]
+    return Source(path, relation, names, layout.names is not None, index, misfit=misfit)
