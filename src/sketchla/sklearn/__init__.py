@@ -1,0 +1,10 @@
+"""Estimators for scikit-learn."""
+
+from sketchla._checks import import_extra
+
+import_extra("sklearn", "sklearn")
+
+from sketchla.sklearn.projection import RandomProjection  # noqa: E402
+from sketchla.sklearn.regression import LinearRegression, Ridge  # noqa: E402
+
+__all__ = ["LinearRegression", "RandomProjection", "Ridge"]
