@@ -80,7 +80,7 @@ def matmul(
         if plot:
             outputs.picture(plot, lambda m, ax: m.error_curve(left, second.rows, rng=seed, ax=ax))
     facts = {
-        "shape": list(value.shape),
+        "shape": list(value.shape) or [1],
         "terms": length,
         "samples": product.samples,
         "exact": product.exact,

@@ -14,7 +14,8 @@ def _trimmed(cell: str) -> str:
 def level_sql(cell: str, dialect: Dialect) -> str:
     """Return SQL for a cell's text, which is NULL if the value is missing."""
     markers = ", ".join(map(literal, sorted(dialect.markers)))
-    return f"CASE WHEN lower({_trimmed(cell)}) NOT IN ({markers}) THEN {_trimmed(cell)} END"
+    text = _trimmed(cell)
+    return f"CASE WHEN lower({text}) NOT IN ({markers}) THEN nfc_normalize({text}) END"
 
 
 def _parsed(cell: str, dialect: Dialect) -> str:
@@ -39,8 +40,11 @@ def number_sql(cell: str, is_typed: bool, dialect: Dialect) -> str:
     missing = f"({level_sql(cell, dialect)}) IS NULL"
     value = f"{cell}::DOUBLE" if is_typed else _parsed(cell, dialect)
     value = f"coalesce({value}, CASE WHEN {missing} THEN 'nan' ELSE 'inf' END::DOUBLE)"
-    # A marker that the user gives, such as -999, may well be a number.
-    return f"CASE WHEN {missing} THEN 'nan'::DOUBLE ELSE {value} END" if dialect.missing else value
+    if not dialect.missing:
+        return value
+    # A marker such as -999 also stands for -999.0.
+    markers = ", ".join(f"try_cast({literal(marker)} AS DOUBLE)" for marker in dialect.missing)
+    return f"CASE WHEN {missing} OR {value} IN ({markers}) THEN 'nan'::DOUBLE ELSE {value} END"
 
 
 def missing_advice(text: str | None, selection: Selection) -> str:
@@ -66,12 +70,10 @@ def number_advice(text: str, dialect: Dialect, *, first_row: bool, is_feature: b
         mark = {",": ",", ".": ".", "'": '"\'"'}.get(found[2], "space")
         comma = found[2] == "." or (found[3] or "").startswith(",")
         advice = f"for grouped digits, use --thousands {mark}" + " --decimal-comma" * comma
-    elif re.fullmatch(r"#.*[!?]|[-.?]*", bare):
-        advice = "correct it, or mark it with --missing"
     else:
         advice = "correct it, or mark it with --missing"
-        if is_feature:
+        if is_feature and not re.fullmatch(r"#.*[!?]|[-.?]*", bare):
             advice += "; list a column of labels in --categorical, or leave it out with --features"
         if first_row:
-            advice += "; if the header has two rows, delete one or see --skip-rows"
+            advice += "; if this row holds units or names, delete it or see --skip-rows"
     return f"{quoted(text)} is not a number; {advice}"

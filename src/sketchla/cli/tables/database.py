@@ -1,6 +1,7 @@
 """A private DuckDB database that spills to disk."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,16 @@ MEMORY_BYTES = 1 << 30
 def literal(text: str) -> str:
     """Quote text for SQL. Bound parameters would make DuckDB import pandas, which is slow."""
     return "'" + text.replace("'", "''") + "'"
+
+
+def _cause(message: str) -> str:
+    """Restate DuckDB's message, whose own advice names options that users do not have here."""
+    line = re.search(r"CSV Error on Line: (\d+)", message)
+    if line and "Expected Number of Columns" in message:
+        return f"line {line[1]} has more cells than the table; quote cells that hold the separator"
+    if line and ("unterminated quote" in message or "Maximum line size" in message):
+        return f"line {line[1]} has a quote that does not close its cell; close it or remove it"
+    return message.partition("\n")[0]
 
 
 @contextlib.contextmanager
@@ -33,9 +44,7 @@ def database(path: Path) -> Iterator[Any]:
             connection.execute("SET enable_progress_bar = false")
             yield connection
     except duckdb.Error as error:
-        lines = str(error).partition("Possible")[0].partition("LINE 1")[0].splitlines()
-        cause = " ".join(line[:200] for line in lines if line)
-        raise ValueError(f"cannot read {path}: {cause}") from error
+        raise ValueError(f"cannot read {path}: {_cause(str(error))}") from error
     except RuntimeError as error:
         if "interrupted" in str(error):
             raise KeyboardInterrupt from error

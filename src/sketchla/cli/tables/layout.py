@@ -11,8 +11,8 @@ from pathlib import Path
 from sketchla.cli.report import quoted
 from sketchla.cli.tables.settings import Dialect
 
-# Commas come late, since a tie means that they are decimal commas.
-_DELIMITERS = "\t;|,"
+# Commas come after tabs and semicolons, since a tie means that they are decimal commas.
+_DELIMITERS = "\t;,|"
 _NUMBER = re.compile(r"[-+−(]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[-)]?|[-+]?inf(inity)?", re.I)
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 
@@ -58,7 +58,8 @@ def _delimiter(lines: list[str], dialect: Dialect) -> str:
             shares[delimiter] = share
     if shares:
         return max(shares, key=shares.__getitem__)
-    spaced = dialect.thousands != " " and _usual_width(c for _, c in split(lines, " "))[0] > 1
+    numeric = (cells for _, cells in split(lines, " ") if any(map(_NUMBER.fullmatch, cells)))
+    spaced = dialect.thousands != " " and _usual_width(numeric)[0] > 1
     return " " if spaced else ";" if bare_commas else ","
 
 
@@ -73,8 +74,8 @@ def _has_header(path: Path, first: list[str], rest: list[list[str]], dialect: Di
     doubtful = first == counting and any("." in cell for row in rest for cell in row)
     is_number = []
     for cell, *below in itertools.zip_longest(first, *rest, fillvalue=""):
-        below = [bool(_NUMBER.fullmatch(other)) for other in below if telling(other)]
-        if telling(cell) and 2 * sum(below) >= len(below):
+        numbers = [bool(_NUMBER.fullmatch(other)) for other in below if telling(other)]
+        if telling(cell) and 2 * sum(numbers) >= len(numbers):
             is_number.append(bool(_NUMBER.fullmatch(cell)))
     if doubtful or (any(is_number) and not all(is_number)):
         raise ValueError(
@@ -115,6 +116,9 @@ def find_layout(path: Path, lines: list[str], dialect: Dialect) -> Layout:
     lines = ["\n", *lines[1:]] if hint else lines
     try:
         delimiter = dialect.delimiter or (hint[1] if hint else _delimiter(lines, dialect))
+        if delimiter == " " and lines:
+            # numpy.savetxt writes its header as a comment.
+            lines = [lines[0].removeprefix("# "), *lines[1:]]
         rows = split(lines, delimiter)
     except csv.Error as error:
         raise ValueError(f"{path} is not a table ({error}); check its quotes") from error

@@ -14,7 +14,7 @@ from sketchla.cli.tables.cells import level_sql, missing_advice, number_advice, 
 from sketchla.cli.tables.columns import assign_roles
 from sketchla.cli.tables.database import database
 from sketchla.cli.tables.settings import Dialect, Selection
-from sketchla.cli.tables.sources import Source, parquet_source, text_source
+from sketchla.cli.tables.sources import END, SHORT, Source, parquet_source, summary_row, text_source
 from sketchla.cli.tables.spool import Indicators, Spool, SpooledRows
 from sketchla.rows import Job, Rows
 
@@ -52,19 +52,29 @@ class _Loader:
         self.db, self.source, self.dialect, self.selection = db, source, dialect, selection
         self.roles = assign_roles(source, selection)
         self.columns = self.roles.numbers + self.roles.categories
-        cells = ", ".join(f"c{j}" for j in sorted(set(self.columns)))
-        # A table, unlike a query, can be fetched as NumPy arrays a range of rows at a time.
-        (staged,) = db.execute(
-            f"CREATE TABLE cells AS SELECT {cells}, {source.misfit} AS fit FROM {source.relation}"
-        ).fetchone()
-        self.count = staged - (dialect.skip_footer or 0)
+        self.count = self._stage() - (dialect.skip_footer or 0)
         if self.count <= 0:
             raise ValueError(f"{source.path} has no rows of data")
         self.levels = [self._levels(j) for j in self.roles.categories]
         self.seen = [np.zeros(len(levels), bool) for levels in self.levels]
         self.spool = Spool(scratch_folder() / "spool", 1 + len(self.columns))
 
-    def _levels(self, j: int) -> list[str]:
+    def _stage(self) -> int:
+        """Copy the chosen cells to a table, which can be fetched in ranges, and count its rows."""
+        source, cells = self.source, ", ".join(f"c{j}" for j in sorted(set(self.columns)))
+        query = f"CREATE TABLE cells AS SELECT {cells}, {source.fit or 0} AS fit"
+        count: int = self.db.execute(f"{query} FROM {source.relation}").fetchone()[0]
+        if source.fit is None:
+            return count
+        last = self.db.execute(f"SELECT fit FROM cells WHERE rowid = {count - 1}").fetchone()
+        if last != (END,):
+            raise ValueError(
+                f"{source.path}, row {count + (last != (SHORT,))} opens a quote and never closes "
+                "it; close it or remove it"
+            )
+        return count - 1
+
+    def _levels(self, j: int) -> Array:
         """Define a type for a column's spellings, and return each one's level in order."""
         self.db.execute(
             f"""CREATE TABLE levels{j} AS SELECT cell, {level_sql("cell", self.dialect)} AS level
@@ -73,58 +83,73 @@ class _Loader:
             CREATE TYPE kind{j} AS ENUM (SELECT cell FROM levels{j} ORDER BY rowid)"""
         )
         found = self.db.execute(f"SELECT level FROM levels{j} ORDER BY rowid").fetchall()
-        return [level or "" for (level,) in found]
+        return np.array([level or "" for (level,) in found], object)
+
+    def _fetch(self, start: int, stop: int) -> tuple[Array, Array]:
+        """Return some rows' values, transposed and with NaN where they are missing, and fits."""
+        rows, numbers = f"cells WHERE rowid >= {start} AND rowid < {stop}", self.roles.numbers
+        batch = np.empty((self.spool.width, stop - start))
+        batch[0] = np.arange(start, stop) + 1
+        for typed, cast in ((False, "VARCHAR"), (True, "DOUBLE")):
+            places = [i for i, j in enumerate(numbers, 1) if (j in self.source.typed) == typed]
+            if places:
+                # One expression for all the columns: planning one for each is slow on wide tables.
+                cells = ", ".join(f"c{numbers[i - 1]}::{cast}" for i in places)
+                values = self.db.execute(
+                    f"SELECT {number_sql('cell', typed, self.dialect)} AS value "
+                    f"FROM (SELECT unnest([{cells}]) AS cell FROM {rows})"
+                ).fetchnumpy()["value"]
+                batch[places] = values.reshape(-1, len(places)).T
+        select = [f"enum_code(coalesce(c{j}::VARCHAR, '')::kind{j})" for j in self.roles.categories]
+        query = f"SELECT {', '.join(['fit', *select])} FROM {rows}"
+        fit, *categories = self.db.execute(query).fetchnumpy().values()
+        for i, codes in enumerate(categories):
+            batch[1 + len(numbers) + i] = np.where((self.levels[i] == "")[codes], np.nan, codes)
+        return batch, fit
 
     def copy_rows(self) -> None:
         """Fill the spool, refusing the first row that cannot be used."""
-        roles, first_code = self.roles, 1 + len(self.roles.numbers)
-        values = [number_sql(f"c{j}", j in self.source.typed, self.dialect) for j in roles.numbers]
-        values += [f"enum_code(coalesce(c{j}::VARCHAR, '')::kind{j})" for j in roles.categories]
-        select = ", ".join(f"{value} AS v{i}" for i, value in enumerate(["rowid + 1", *values]))
-        absent = [np.array([not level for level in levels]) for levels in self.levels]
-        step = spooling.BATCH_CELLS // self.spool.width + 1
-        with Job(on_terminal(), "check") as job:
+        first_code = 1 + len(self.roles.numbers)
+        step, sums = spooling.BATCH_CELLS // self.spool.width + 1, np.zeros(first_code - 1)
+        with Job(on_terminal(), "check") as job, np.errstate(all="ignore"):
             job.begin_pass(set(), self.count)
             for start in range(0, self.count, step):
-                *columns, misfit = (
-                    self.db.execute(
-                        f"SELECT {select}, fit FROM cells "
-                        f"WHERE rowid >= {start} AND rowid < {min(start + step, self.count)}"
-                    )
-                    .fetchnumpy()
-                    .values()
-                )
-                batch = np.array(columns, float)
-                for place, is_absent in enumerate(absent, first_code):
-                    batch[place, is_absent[columns[place]]] = np.nan
-                batch = self._usable(batch, misfit)
+                batch, fit = self._fetch(start, min(start + step, self.count))
+                last = batch[1:first_code, -1]
+                sums += np.nansum(batch[1:first_code], axis=1)
+                batch = self._usable(batch, fit)
                 for place, seen in enumerate(self.seen, first_code):
                     seen[batch[place].astype(np.intp)] = True
                 self.spool.append(batch.T)
-                job.advance(len(misfit))
+                job.advance(len(fit))
         if not self.spool.rows:
             raise ValueError(
                 f"{self.source.path}: every row lacks a value; choose fewer columns with --features"
             )
+        # A bare matrix, or a very short table, may add up like this by design or by chance.
+        suspect = self.selection.names_columns and self.count > 4 and np.count_nonzero(last) > 1
+        if suspect and self.dialect.skip_footer is None and np.allclose(sums / 2, last, 1e-9, 0):
+            raise summary_row(self.source.path, "is the sum of the others")
 
-    def _usable(self, batch: Array, misfit: Array) -> Array:
+    def _usable(self, batch: Array, fit: Array) -> Array:
         """Return the complete rows of a batch, which has one table column in each of its rows."""
         wrong = np.isinf(batch) if self.selection.drop_missing else ~np.isfinite(batch)
-        refused = wrong.any(axis=0) | (misfit != 0)
+        refused = wrong.any(axis=0) | (fit != 0)
         if not refused.any():
             return batch.compress(~np.isnan(batch).any(axis=0), axis=1)
         i = int(refused.argmax())
         row, names = int(batch[0, i]), self.source.names
         where = f"{self.source.path}, row {row}"
-        if misfit[i]:
-            amount = "more" if misfit[i] > 0 else "fewer"
-            advice = "quote cells that hold the separator" if misfit[i] > 0 else "complete it"
+        if fit[i]:
+            amount = "fewer" if fit[i] == SHORT else "more"
+            advice = "complete it" if fit[i] == SHORT else "quote cells that hold the separator"
             raise ValueError(
                 f"{where} has {amount} cells than the table's {len(names)} columns; {advice}, "
                 "or pass over notes with --skip-rows or --skip-footer"
             )
         # Text is named first, since --drop-missing would not cure it.
-        place = int((wrong[:, i] * (1 + np.isinf(batch[:, i]))).argmax())
+        places = np.flatnonzero(wrong[:, i]).tolist()
+        place = min(places, key=lambda p: (np.isnan(batch[p, i]), self.columns[p - 1]))
         j = self.columns[place - 1]
         query = f"SELECT c{j}::VARCHAR FROM cells WHERE rowid = {row - 1}"
         (text,) = self.db.execute(query).fetchone()
@@ -143,7 +168,7 @@ class _Loader:
         names, baselines = [titles[j] for j in roles.features], []
         for i, j in enumerate(roles.categories):
             # Spellings that differ only in their padding share a level.
-            present = list(dict.fromkeys(np.array(self.levels[i], object)[self.seen[i]]))
+            present = list(dict.fromkeys(self.levels[i][self.seen[i]]))
             # Without an intercept, the first category stands in for one.
             if intercept or i:
                 baselines.append(f"{titles[j]}={present.pop(0)}")

@@ -1,6 +1,7 @@
 """What the user says about a table: how it is written, and which columns matter."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 MISSING = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "NULL")
 
@@ -18,7 +19,14 @@ class Dialect:
     missing: tuple[str, ...] = ()
     encoding: str = "utf-8-sig"
 
-    @property
+    def __post_init__(self) -> None:
+        if self.thousands == ("," if self.decimal_comma else "."):
+            change = "drop" if self.decimal_comma else "add"
+            raise ValueError(
+                f"--thousands {self.thousands} is also the decimal mark; {change} --decimal-comma"
+            )
+
+    @cached_property
     def markers(self) -> set[str]:
         """The spellings of a missing value, in lower case."""
         return {"", *(marker.strip().lower() for marker in self.missing or MISSING)}

@@ -18,7 +18,11 @@ from sketchla.cli.tables.database import literal
 from sketchla.cli.tables.layout import find_layout, split
 from sketchla.cli.tables.settings import Dialect
 
+#: The fit of a row: too few cells, too many, or the mark that ends a text table.
+SHORT, LONG, END = -1, 1, 2
+
 _HEAD_LINES = 200
+_END_MARK = "sketchlaendoftable"
 _INDEX = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__")
 _TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|average|mean):?", re.I)
 _NUMERIC_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL.*\)|BOOLEAN")
@@ -38,8 +42,8 @@ class Source:
     index: set[int] = field(default_factory=set)
     #: Columns that the file stores as numbers.
     typed: set[int] = field(default_factory=set)
-    #: SQL that is -1 for a row with too few cells, 1 for one with too many, and otherwise 0.
-    misfit: str = "0"
+    #: SQL for a row's fit, which is 0 if nothing is amiss. None if nothing can be.
+    fit: str | None = None
 
 
 def _pattern(path: Path) -> str:
@@ -73,14 +77,19 @@ def _pieces(head: list[str], file: IO[str]) -> Iterator[str]:
         yield piece + file.readline()
 
 
+def summary_row(path: Path, evidence: str) -> ValueError:
+    """Build the error for a last row that seems to sum up the others."""
+    return ValueError(
+        f"{path}: the last row {evidence}, so it looks like a summary; "
+        "leave it out with --skip-footer 1, or keep it with --skip-footer 0"
+    )
+
+
 def _refuse_totals(path: Path, ending: str, delimiter: str) -> None:
     *others, last = [cells for _, cells in split(ending.split("\n"), delimiter)] or [[]]
     for j, cell in enumerate(last):
         if _TOTAL.fullmatch(cell) and not any(cell in row[j : j + 1] for row in others):
-            raise ValueError(
-                f"{path}: the last row says {quoted(cell)}, so it looks like a summary; "
-                "leave it out with --skip-footer 1, or keep it with --skip-footer 0"
-            )
+            raise summary_row(path, f"says {quoted(cell)}")
 
 
 def text_source(path: Path, dialect: Dialect) -> Source:
@@ -99,27 +108,34 @@ def text_source(path: Path, dialect: Dialect) -> Source:
     ):
         head = list(itertools.islice(file, dialect.skip_rows, dialect.skip_rows + _HEAD_LINES))
         layout = find_layout(path, head, dialect)
+        # Empty lines keep the file's own line numbers in DuckDB's errors.
+        copy.write("\n" * (dialect.skip_rows + layout.start))
         for piece in _pieces(head[layout.start :], file):
             if layout.delimiter == " ":
                 piece = "\n".join(" ".join(line.split()) for line in piece.split("\n"))
             has_quotes, ending = has_quotes or '"' in piece, (ending + piece[-20_000:])[-20_000:]
             bar.update(copy.write(piece))
+        # A quote that is never closed takes the rest of the file without an error, and this too.
+        copy.write("\n" + layout.delimiter.join([_END_MARK] * (layout.widest + 1)) + "\n")
     if dialect.skip_footer is None:
         _refuse_totals(path, ending, layout.delimiter)
 
     # With spare columns and padding, a short or long row shows in the data and can be named.
     cells, width = [f"c{j}" for j in range(layout.widest + 1)], layout.width
     columns = ", ".join(f"{cell}: 'VARCHAR'" for cell in cells)
+    # In a table of one column, "" is how a missing value differs from an empty line.
+    filled = "c0 >= '!' OR (c0 = '' AND c1 IS NULL)" if width == 1 else "c0 >= '!'"
     relation = f"""read_csv(
         {_pattern(plain)}, columns = {{{columns}}}, auto_detect = false, header = false,
         delim = {literal(layout.delimiter)}, quote = '"', escape = '"', comment = '',
         new_line = '\\n', null_padding = true, nullstr = '\n', allow_quoted_nulls = false,
         parallel = {not has_quotes}, hive_partitioning = false, buffer_size = 8000000
-    ) WHERE CASE WHEN c0 >= '!' THEN true ELSE trim(concat({", ".join(cells)}), ' \t') <> '' END"""
-    misfit = f"""CASE WHEN c{width - 1} IS NULL THEN -1
-        WHEN trim(concat({", ".join(cells[width:])})) <> '' THEN 1 ELSE 0 END"""
+    ) WHERE CASE WHEN {filled} THEN true ELSE trim(concat({", ".join(cells)}), ' \t') <> '' END"""
+    fit = f"""CASE WHEN {cells[-1]} = '{_END_MARK}' THEN {END}
+        WHEN c{width - 1} IS NULL THEN {SHORT}
+        WHEN trim(concat({", ".join(cells[width:])})) <> '' THEN {LONG} ELSE 0 END"""
     given = layout.names or [""] * width
-    index = {0} if layout.names and _INDEX.fullmatch(given[0]) else set()
+    index = set(range(len(list(itertools.takewhile(_INDEX.fullmatch, layout.names or [])))))
     index |= {j for j, name in enumerate(given) if name and _INDEX.fullmatch(name)}
     names = [name or ("" if j in index else str(j + 1)) for j, name in enumerate(given)]
-    return Source(path, relation, names, layout.names is not None, index, misfit=misfit)
+    return Source(path, relation, names, layout.names is not None, index, fit=fit)

@@ -1,0 +1,294 @@
+"""Tables as people save them: each is read correctly, or refused with the remedy."""
+
+import csv
+import gzip
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from test_cli import in_scratch_folder, refusal, result, run  # noqa: F401
+
+from sketchla.cli.tables import spool
+
+CLEAN = """\
+price,area,change,city,note
+1234.5,50.5,-1.5,Zürich,ok
+2250.25,71.25,2.25,New York,"big, old"
+1810.75,64.5,-0.75,Zürich,fine
+990.5,38.75,0.5,Oslo,ok
+3020.25,95.5,3.25,New York,new
+1475.5,58.25,-2.5,Oslo,ok
+2105.75,80.5,1.75,Zürich,ok
+1660.25,49.5,0.25,New York,x
+"""
+HEADER, BODY = CLEAN.split("\n", 1)
+FRAME = pd.read_csv(io.StringIO(CLEAN))
+MODEL = "--target price --features area,change --categorical city"
+REFERENCE = smf.ols("price ~ area + change + city", FRAME).fit().params.iloc[[0, 3, 4, 1, 2]]
+
+
+def save(content, name="t.csv"):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def saved(**options):
+    return FRAME.to_csv(index=False, **options)
+
+
+def assert_clean_fit(command):
+    fit = result(command)
+    np.testing.assert_allclose(fit["coefficients"], REFERENCE, rtol=1e-10)
+    assert (fit["rows_used"], fit["rank"]) == (8, 5)
+
+
+SAME = {
+    "clean": CLEAN,
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 3).rstrip(),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "semicolons": saved(sep=";"),
+    "tabs": saved(sep="\t"),
+    "bars": saved(sep="|"),
+    "aligned": FRAME.replace(" ", "_", regex=True).to_string(index=False),
+    "sep line": "sep=;\n" + saved(sep=";"),
+    "all quoted": saved(quoting=csv.QUOTE_ALL),
+    "padded": CLEAN.replace(",", ", "),
+    "empty rows": "\n" + CLEAN.replace("ok\n", "ok\n\n  \n,,,,\n"),
+    "trailing separators": CLEAN.replace("\n", ",,\n"),
+    "names in capitals": HEADER.upper() + "\n" + BODY,
+    "line break in a cell": CLEAN.replace("big, old", "big\nold"),
+    "line break in a name": CLEAN.replace("note", '"a\nnote"'),
+    "inch mark": CLEAN.replace("fine", '5" pipe'),
+    "typographic minus": CLEAN.replace("-", "−"),
+    "decomposed accent": CLEAN.replace("ü", "u\u0308", 1),
+    "index": FRAME.to_csv(),
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_ordinary_forms_need_no_option(form):
+    save(SAME[form])
+    assert_clean_fit(f"lstsq t.csv {MODEL}")
+
+
+CURED = {
+    "decimal comma": (saved(sep=";", decimal=","), "--decimal-comma"),
+    "quoted decimal comma": (saved(decimal=","), "--decimal-comma"),
+    "thousands": (CLEAN.replace("2250.25", '"2,250.25"'), "--thousands ,"),
+    "thousands points": (
+        saved(sep=";", decimal=",").replace("1234", "1.234"),
+        "--thousands . --decimal-comma",
+    ),
+    "thousands spaces": (CLEAN.replace("2250", "2\u00a0250"), "--thousands space"),
+    "title": ("Sales, 2024\n\n" + CLEAN, "--skip-rows 2"),
+    "padded title": ("Sales,,,,\n,,,,\n" + CLEAN, "--skip-rows 2"),
+    "comments": ("# exported\n# by: me\n" + CLEAN, "--skip-rows 2"),
+    "totals": (CLEAN + "1,2,3,Total,\n", "--skip-footer 1"),
+    "bare totals": (CLEAN + "14547.75,508.75,3.25,Oslo,\n", "--skip-footer 1"),
+    "windows text": (CLEAN.encode("cp1252"), "--encoding cp1252"),
+    "unicode text": (saved(sep="\t").encode("utf-16"), "--encoding utf-16"),
+    "gaps": (CLEAN + "NA,1,1,Bern,\n5,,1,Oslo,\n5,1,1,,\n", "--drop-missing"),
+}
+
+
+@pytest.mark.parametrize("form", CURED)
+def test_the_error_names_the_option_that_cures_it(form):
+    content, option = CURED[form]
+    save(content)
+    named = option.split()[0] if "encoding" in option else option
+    assert named in refusal(f"lstsq t.csv {MODEL}")
+    assert_clean_fit(f"lstsq t.csv {MODEL} {option}")
+
+
+REFUSED = {
+    "error cell": (CLEAN.replace("990.5", "#DIV/0!"), "row 4, column 'price': '#DIV/0!'"),
+    "infinity": (CLEAN.replace("64.5", "1e999"), "row 3, column 'area': '1e999' is not finite"),
+    "unit": (CLEAN.replace("71.25", "71 m2"), "row 2, column 'area': '71 m2'"),
+    "units row": (HEADER + "\nEUR,m2,%,,\n" + BODY, "row 1, column 'price': 'EUR'"),
+    "ambiguous comma": (CLEAN.replace("990.5", '"1,990"'), "--decimal-comma or --thousands"),
+    "long row": (CLEAN.replace("990.5", "990,5"), "row 4 has more cells"),
+    "short row": (CLEAN.replace("990.5,", ""), "row 4 has fewer cells"),
+    "late long row": (CLEAN + BODY * 30 + "1,2,3,4,5,6,7,8\n", "line 250 has more cells"),
+    "open quote": (CLEAN.replace("fine", '"fine'), "row 3 opens a quote"),
+    "open quote first": (BODY.join([CLEAN, '"', ""]).replace('"big, old"', ""), "row 17 opens"),
+    "two open quotes": (CLEAN.replace(",ok", ',"ok'), "quote"),
+    "header alone": (HEADER, "no rows"),
+    "empty": ("", "empty"),
+    "blank": ("\n\n", "no rows"),
+    "cut gzip": (gzip.compress((CLEAN + BODY * 50).encode())[:-12], "truncated"),
+    "misspelt": (CLEAN.replace("area", "areas"), "did you mean 'areas'"),
+    "twice named": (CLEAN.replace("note", "area"), "columns 2 and 5"),
+}
+
+
+@pytest.mark.parametrize("form", REFUSED)
+def test_bad_tables_are_refused_even_with_drop_missing(form):
+    content, cause = REFUSED[form]
+    save(content)
+    assert cause in refusal(f"lstsq t.csv {MODEL} --drop-missing")
+
+
+def test_text_is_never_guessed_to_be_a_category():
+    save(CLEAN)
+    message = refusal("lstsq t.csv --target price")
+    assert "row 1, column 'city': 'Zürich'" in message
+    assert "--categorical" in message
+
+
+def test_columns_without_a_header_go_by_number():
+    save(BODY)
+    assert_clean_fit("lstsq t.csv --target 1 --features 2,3 --categorical 4")
+    assert "--header" in refusal(f"lstsq t.csv {MODEL}")
+
+
+@pytest.mark.parametrize(
+    ("first", "cause"),
+    [
+        ("x,2019,2020", "--header"),
+        ("0,1,2", "--header"),
+        ("#REF!,1,2", "row 1"),
+        ("NA,,2", "row 1"),
+    ],
+)
+def test_a_doubtful_first_row_is_not_dropped(first, cause):
+    save(first + "\n1.5,2,3\n4,5,7\n1,0,0\n2,2,1\n")
+    assert cause in refusal("leverage t.csv")
+    assert result("leverage t.csv --header")["rows_used"] == 4
+
+
+def test_one_column_tells_a_missing_value_from_an_empty_line():
+    save('y\n1\n\n""\n3\n')
+    assert "row 2, column 'y': the value is missing" in refusal("leverage t.csv")
+
+
+@pytest.mark.parametrize("text", ["# x y\n1 2\n3 5\n4 4\n", ",,x,y\na,1,1,2\nb,2,3,5\nc,3,4,4\n"])
+def test_headers_that_numpy_and_pandas_write(text):
+    save(text)
+    assert result("lstsq t.csv --target y")["names"] == ["(intercept)", "x"]
+
+
+def test_markers_replace_the_default_ones():
+    save("y,x,country\n1,1,NA\n2,3,NA\n4,2,ZA\n3,-999.0,ZA\n5,7,ZA\n6,?,ZA\n")
+    fit = result("lstsq t.csv --target y --categorical country --missing -999 --missing ?"
+                 " --drop-missing")  # fmt: skip
+    assert (fit["baselines"], fit["rows_used"]) == (["country=NA"], 4)
+
+
+def test_points_are_not_decimal_marks_beside_decimal_commas():
+    save("x;y\n1,5;2\n1.234;3\n2;4\n")
+    assert "'1.234'" in refusal("leverage t.csv --decimal-comma")
+    assert "--decimal-comma" in refusal("leverage t.csv --thousands .")
+
+
+@pytest.mark.parametrize("index", [None, pd.Index(range(3, 27, 3)), pd.Index(list("abcdefgh"))])
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet", "t.parquet.gz"])
+def test_a_pandas_index_is_not_a_feature(name, index):
+    frame = FRAME.drop(columns="note")
+    frame = frame if index is None else frame.set_axis(index)
+    if name == "t.csv":
+        save(frame.to_csv())
+    else:
+        content = frame.rename_axis("key").to_parquet(index=True)
+        save(gzip.compress(content) if name.endswith("gz") else content, name)
+    assert_clean_fit(f"lstsq {name} --target price --categorical city")
+
+
+def test_parquet_types():
+    frame = FRAME.assign(big=FRAME.area > 60, day=pd.Timestamp("2024-01-02"), rooms=[2, 10] * 4)
+    frame.astype({"city": "category", "area": "float32", "change": str}).to_parquet("t.parquet")
+    assert_clean_fit(f"lstsq t.parquet {MODEL}")
+    fit = result("lstsq t.parquet --target price --features big --categorical rooms")
+    assert fit["names"] == ["(intercept)", "big", "rooms=10"]
+    assert "column 'day'" in refusal("lstsq t.parquet --target price --features day")
+    save(Path("t.parquet").read_bytes()[:-20], "t.parquet")
+    assert "cannot read t.parquet" in refusal("leverage t.parquet")
+
+
+def test_a_path_is_not_a_pattern():
+    save(FRAME.to_parquet(), "area=1/it's [1]*.parquet")
+    save(FRAME[:3].to_parquet(), "area=1/it's 1.parquet")
+    assert_clean_fit(f'lstsq "area=1/it\'s [1]*.parquet" {MODEL}')
+
+
+def test_names_stay_text():
+    names = ["y", "=1+1", "a\"b'; --", "\x1b[31mred", "x,z"]
+    frame = pd.DataFrame(np.random.default_rng(0).random((9, 5)), columns=names)
+    save(frame.to_csv(index=False))
+    assert result("lstsq t.csv --target y")["names"][1:] == names[1:]
+    assert result("lstsq t.csv --target y --features x,z")["names"][1:] == ["x,z"]
+    assert "\\x1b[31mred" in run("lstsq t.csv --target y -o fit.csv").stdout
+    assert list(pd.read_csv("fit.csv")["name"][1:3]) == ["'=1+1", names[2]]
+
+
+@pytest.fixture(params=["in memory", "on disk"])
+def frame(request, monkeypatch):
+    if request.param == "on disk":
+        monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 0)
+        monkeypatch.setattr(spool, "BATCH_CELLS", 700)
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.random((400, 3)), columns=["y", "x", "w"])
+    frame["g"], frame["h"] = rng.choice(list("abcd"), 400), rng.integers(8, 12, 400)
+    # The level that sorts first occurs only in a row that is dropped.
+    frame.loc[5, ["x", "g"]] = np.nan, "A"
+    save(frame.to_csv(index=False))
+    return frame.dropna()
+
+
+OPTIONS = "t.csv --target y --features x --categorical g,h --drop-missing"
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_weighted_fits_match_statsmodels(frame, intercept, both_paths):
+    formula = "y ~ g + C(h) + x" + " - 1" * (not intercept)
+    reference = smf.wls(formula, frame, weights=frame.w).fit(cov_type="HC1")
+    fit = result(f"lstsq {OPTIONS} --weights w --errors HC1" + " --no-intercept" * (not intercept))
+    order = [0, 7, *range(1, 7)] if intercept else [7, *range(7)]
+    np.testing.assert_allclose(fit["coefficients"], reference.params.iloc[order], rtol=1e-9)
+    np.testing.assert_allclose(fit["standard_errors"], reference.bse.iloc[order], rtol=1e-9)
+    assert fit["baselines"] == ["g=a"] * intercept + ["h=8"]
+
+
+def test_leverage_keeps_the_rows_of_the_file(frame):
+    hat = smf.ols("y ~ g + C(h) + x", frame).fit().get_influence().hat_matrix_diag
+    found = result(f"leverage {OPTIONS} --top 3 -o scores.npy")
+    assert found["rows"] == list(frame.index[np.argsort(-hat)[:3]] + 1)
+    np.testing.assert_allclose(np.load("scores.npy"), np.insert(hat, 5, np.nan))
+
+
+def test_a_sample_holds_the_weighted_rows_that_it_lists(frame):
+    run(f"sample {OPTIONS} --samples 50 -o small.csv --indices rows.csv")
+    small, rows = pd.read_csv("small.csv"), pd.read_csv("rows.csv")
+    chosen = frame.loc[rows.row - 1].assign(ones=1, b=lambda f: f.g == "b")
+    np.testing.assert_allclose(
+        small[["(intercept)", "x", "g=b", "y"]],
+        chosen[["ones", "x", "b", "y"]].to_numpy(float) * rows[["weight"]].to_numpy(),
+    )
+
+
+def test_tables_multiply_either_way(frame):
+    x = frame[["y", "x", "w"]].to_numpy()
+    np.savetxt("x.txt", x), np.savetxt("xt.csv", x[:30].T, delimiter=",")
+    np.testing.assert_allclose(
+        result("matmul x.txt x.txt --transpose-a --samples 400")["value"], x.T @ x
+    )
+    np.testing.assert_allclose(result("matmul x.txt xt.csv --samples 3")["value"], x @ x[:30].T)
+
+
+def test_flights_match_statsmodels(data):
+    path = data / "flights.csv.gz"
+    columns = ["arr_delay", "dep_delay", "distance", "carrier", "origin"]
+    reference = smf.ols(
+        "arr_delay ~ carrier + origin + dep_delay + distance", pd.read_csv(path, usecols=columns)
+    ).fit()
+    command = f"lstsq {path} --target arr_delay --features dep_delay,distance"
+    fit = result(f"{command} --categorical carrier,origin --drop-missing")
+    order = [0, 18, 19, *range(1, 18)]
+    np.testing.assert_allclose(fit["coefficients"], reference.params.iloc[order], rtol=1e-8)
+    np.testing.assert_allclose(fit["standard_errors"], reference.bse.iloc[order], rtol=1e-8)
+    assert fit["residual_norm"] == pytest.approx(reference.ssr**0.5)
+    assert (fit["rank"], fit["rows_used"], fit["rows_dropped"]) == (20, 327_346, 9_430)
