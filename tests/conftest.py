@@ -18,7 +18,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
-NUMERIC = ["year", "month", "day", "dep_time", "sched_dep_time", "dep_delay", "sched_arr_time", "air_time", "distance", "hour", "minute"]
+NUMERIC = ["year", "month", "day", "dep_time", "sched_dep_time", "dep_delay", "sched_arr_time"]
+NUMERIC += ["air_time", "distance", "hour", "minute"]
 
 
 @contextlib.contextmanager

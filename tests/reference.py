@@ -60,7 +60,7 @@ def exact_solution(A, b, weights=None, ridge=0.0, intercept=False):
     return x[:n], x[n] if intercept else np.zeros(b.shape[1]), hat
 
 
-def conditioned(m, n, cond, rng, dtype=float):
+def conditioned(m, n, cond, rng, dtype=float, coherent=False):
     """A Gaussian matrix times one with random singular vectors and log-spaced singular values."""
 
     def normal(*shape):
@@ -68,7 +68,8 @@ def conditioned(m, n, cond, rng, dtype=float):
         return values + 1j * rng.standard_normal(shape) if np.dtype(dtype).kind == "c" else values
 
     u, v = (np.linalg.qr(normal(n, n))[0] for _ in range(2))
-    return (normal(m, n) @ ((u * np.geomspace(1, 1 / cond, n)) @ v)).astype(dtype)
+    rows = 1e-4 * normal(m, n) + np.eye(m, n) if coherent else normal(m, n)
+    return (rows @ ((u * np.geomspace(1, 1 / cond, n)) @ v)).astype(dtype)
 
 
 def qr_leverage(A):

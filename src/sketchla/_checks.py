@@ -11,6 +11,8 @@ from types import ModuleType
 
 import numpy as np
 
+from sketchla._types import Seed
+
 
 class ConvergenceError(np.linalg.LinAlgError):
     """A solver could not reach the accuracy that it promises.
@@ -61,6 +63,16 @@ def choice(value: object, name: str, options: Collection[str]) -> str:
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
     return value
+
+
+def read_rng(rng: Seed) -> np.random.Generator:
+    """Return the generator for an `rng` argument."""
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError) as error:
+        raise type(error)(
+            f"rng must be None, a whole number that is not negative, or a Generator, not {rng!r}"
+        ) from error
 
 
 def exactly_one(**options: object) -> None:

@@ -21,7 +21,7 @@ def pairwise_adjoint(a: Array, r: Array) -> Array:
     (m, n), k = a.shape, r.shape[1]
     run = 32 if n < 8 else 128 if n < 64 else 512
     r = r.conj()
-    if m <= 4 * run:
+    if m <= 4 * run or n * k == 0:
         return blas.product(a.T, r).conj()
     whole = m - m % run
     runs = r[:whole].reshape(-1, run, k).transpose(0, 2, 1) @ a[:whole].reshape(-1, run, n)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from sketchla._checks import read_rng
 from sketchla._types import Array, Seed
 
 # The increment and the multipliers of SplitMix64 (Steele, Lea and Flood, 2014).
@@ -22,7 +23,7 @@ _1, _12, _27, _30, _31, _32 = np.array([1, 12, 27, 30, 31, 32], np.uint64)
 
 def draw_key(rng: Seed) -> int:
     """Take a key from the bit generator's raw stream, which NumPy keeps stable."""
-    high, low = np.random.default_rng(rng).bit_generator.random_raw(2).tolist()
+    high, low = read_rng(rng).bit_generator.random_raw(2).tolist()
     # Two words, because some bit generators give only 32 bits in each.
     return int(((high << 32) + (high >> 32) + low) % 2**64)
 
@@ -30,8 +31,8 @@ def draw_key(rng: Seed) -> int:
 def _mix(z: Array) -> Array:
     z = (z ^ (z >> _30)) * _FIRST
     z = (z ^ (z >> _27)) * _SECOND
-    z = z ^ (z >> _31)
-    return z
+    mixed: Array = z ^ (z >> _31)
+    return mixed
 
 
 def hashes(key: int, positions: Array) -> Array:

@@ -1,5 +1,6 @@
 """`lstsq` and `factor`."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -127,7 +128,7 @@ class Factorization:
             present(norms, norms.dtype if b.is_vector else real(dtype), a, b),
             solver.rank,
             solver.cond,
-            solution.history[-1] + accuracy.rounding,
+            math.hypot(solution.history[-1], accuracy.rounding),
             solver.method,
             job.passes.get(a.name, 0),
             tuple(solution.history),

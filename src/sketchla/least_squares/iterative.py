@@ -97,7 +97,7 @@ class IterativeSystem(TallSystem):
         split = np.sqrt((gain / self._inverse_t + left) / self.a_squares)
         self._best = np.fmin(self._best, split)
         squares = self._predicted_squares(gain)
-        predicted = self._bound(self.x + step, gradient, squares, squares)
+        predicted = self._bound(self.x, gradient, squares, squares)
         done: Array = (predicted <= self.accuracy.aim / 2) | (self._best <= self.accuracy.aim)
         return done
 

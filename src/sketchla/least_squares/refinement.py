@@ -65,6 +65,10 @@ class System(ABC):
     def correct(self, active: Array, *, plain: bool) -> None:
         """Improve the active columns, by one preconditioned step or by conjugate gradients."""
 
+    def truncation_error(self) -> float:
+        """Estimate the backward error that comes from treating weak directions as null."""
+        return 0.0
+
     def sharpen(self, active: Array) -> None:  # noqa: B027
         """Tighten `errors`, where a dearer estimate exists."""
 
@@ -76,6 +80,9 @@ def refine(system: System, accuracy: Accuracy) -> list[float]:
     history, settled = [float(system.errors.max())], system.errors <= accuracy.aim
     while len(history) < _ROUNDS and setbacks < 5 and math.isfinite(history[-1]):
         if settled.all():
+            # Not a fault to refine away, since the cutoff asks for it, but it is part of the truth.
+            if (truncation := system.truncation_error()) > accuracy.limit:
+                history[-1] = truncation
             return history
         errors, remaining = system.errors, system.remaining
         system.correct(~settled, plain=plain)
@@ -112,19 +119,23 @@ def conjugate_gradients(
     floor, active = size * reduction**2, size > 0
     direction = preconditioner.unwhiten(whitened)
     step, gain = np.zeros_like(gradient), np.zeros_like(size)
+    best_step, best_size = step, size
     for _ in range(steps):
         image, curvature = product(direction)
         active &= curvature > 0
         length = np.where(active, size / curvature, 0)
-        step += length * direction
-        gradient = gradient - length * image
+        step, gradient = step + length * direction, gradient - length * image
         gain += length * size
         whitened = preconditioner.whiten(gradient)
         before, size = size, squared_norms(whitened)
-        active &= (size > floor) & ~finished(step, gradient, size, gain)
+        done = (size <= floor) | finished(step, gradient, size, gain)
+        # On a singular system the iteration diverges once only rounding is left: keep the best.
+        better = active & (done | (size < best_size))
+        best_step, best_size = np.where(better, step, best_step), np.minimum(size, best_size)
+        active &= ~done
         if not active.any():
             break
-        direction = (
-            preconditioner.unwhiten(whitened) + np.where(active, size / before, 0) * direction
-        ) * active
-    return step
+        direction = np.where(
+            active, preconditioner.unwhiten(whitened) + size / before * direction, 0
+        )
+    return best_step

@@ -16,6 +16,7 @@ from sketchla.least_squares.result import brief
 from sketchla.rows import Job, Rows, View
 from sketchla.rows.summaries import column_norms
 from sketchla.sketches.base import Sketch, require_sketch
+from sketchla.sketches.row_sample import RowSample
 from sketchla.sketches.sparse import SparseStack
 from sketchla.subspace.costs import Costs
 from sketchla.subspace.model import read_model
@@ -123,7 +124,11 @@ def sketch_and_solve(
                 fit = lstsq(a, targets, rng=rng)
                 return SketchedSolution(fit.x, fit.residual_norm, m, True)
             sketch = SparseStack(d, m, rng=rng)
-        small_a, small_b = require_sketch(sketch, "sketch").checked_sketches(a, targets)
+        if require_sketch(sketch, "sketch").shape[0] < min(m, n) and not isinstance(
+            sketch, RowSample
+        ):
+            raise ValueError(f"{sketch!r} cannot keep A's {n} columns apart; give it more rows")
+        small_a, small_b = sketch.checked_sketches(a, targets)
         dtype = np.promote_types(a.dtype, targets.dtype)
         x = lstsq(small_a, small_b, rcond=model.default_cutoff, rng=0).x.astype(dtype)
         build = partial(_residual_rows, x.astype(double(dtype)))

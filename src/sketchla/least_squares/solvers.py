@@ -1,13 +1,12 @@
 """Solvers that hold a factor and move to a stronger route when a check fails."""
 
-import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from sketchla._checks import ConvergenceError, memory_limit, not_finite
+from sketchla._checks import ConvergenceError, memory_limit, not_finite, read_rng
 from sketchla._types import Array, Seed, double
 from sketchla.kernels.block import Block
 from sketchla.least_squares.iterative import Diagonal, IterativeSystem
@@ -72,14 +71,13 @@ class Solver:
 
 
 class _FactoringSolver(Solver):
-    """Keeps the factor that worked, and the routes that are still to try."""
+    """Keeps the factor that worked, and makes a new one if a later solve fails with it."""
 
     def __init__(self, model: Model, design: Design, method: str, k: int, rng: Seed) -> None:
         super().__init__(model)
         self.design, self.requested = design, method
         self.factor: Factor | None = None
-        self._routes = routes(design, method, k, rng)
-        self._lock = threading.Lock()
+        self._k, self._rng = k, rng
 
     def _adopt(self, factor: Factor) -> None:
         self.factor, self.method = factor, factor.route
@@ -88,12 +86,7 @@ class _FactoringSolver(Solver):
     def _candidates(self) -> Iterator[Route]:
         if self.factor:
             yield partial(_reuse, self.factor)
-        while True:
-            with self._lock:
-                route = next(self._routes, None)
-            if route is None:
-                return
-            yield route
+        yield from routes(self.design, self.requested, self._k, self._rng)
 
     def prepare(self) -> None:
         def attempt(route: Route) -> None:
@@ -153,8 +146,10 @@ class WideSolver(_FactoringSolver):
 
     def _adopt(self, factor: Factor) -> None:
         if factor is not self.factor and not rank_holds_for_columns(self.wide, factor):
-            self._routes = iter(())
-            raise Unsuitable("its columns differ too much in size for its rows to show the rank")
+            raise ConvergenceError(
+                f"method={self.requested!r} cannot solve with A: the rank that its rows show does "
+                "not hold on unit-norm columns; use method='auto'"
+            )
         super()._adopt(factor)
         self.rank = self._rank(factor.whitener.rank)
 
@@ -271,7 +266,7 @@ def _factoring_solver(model: Model, method: str, k: int, rng: Seed) -> Solver:
 
 def choose_solver(model: Model, method: str, k: int, rng: Seed) -> Solver:
     """Return the solver for a model with about k right-hand sides."""
-    a = model.a
+    a, rng = model.a, None if rng is None else read_rng(rng)
     if a.shape[0] == 0 or a.shape[1] + model.intercept == 0:
         return Solver(model)
     if method == "iterative":

@@ -10,6 +10,7 @@ from sketchla.kernels.block import squared_norms, times_power_of_two
 from sketchla.least_squares.refinement import Accuracy, System, conjugate_gradients
 from sketchla.subspace.design import Design, Ranged
 from sketchla.subspace.factor import Factor, Start
+from sketchla.subspace.whitener import adjoint_product
 
 _TINY = 1e-300
 
@@ -82,6 +83,16 @@ class FactoredSystem(TallSystem):
         projected = squared_norms(self.whitened)
         self.remaining = np.sqrt(projected)
         self.errors = self._bound(self.x, self.gradient, self.squares, self.slack * projected)
+
+    def truncation_error(self) -> float:
+        if not self.factor.null:
+            return 0.0
+        basis = self.factor.null.basis
+        along = (
+            np.abs(adjoint_product(basis, self.gradient)) / np.sqrt(squared_norms(basis))[:, None]
+        )
+        largest = along.max(axis=0, keepdims=True)
+        return float(self._bound(self.x, largest, self.squares, self.squares).max())
 
     def sharpen(self, active: Array) -> None:
         inverse_t = self._solution_squares(self.x)

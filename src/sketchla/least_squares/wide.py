@@ -1,6 +1,7 @@
 """Refinement of x = Aᴴy, the solution of least norm of a wide problem."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -87,13 +88,27 @@ class FactoredWideSystem(WideSystem):
         done: Array = left * self.errors <= self.remaining * self.aim / 4
         return done
 
+    def _damped_product(self, damping: float, p: Array) -> tuple[Array, Array]:
+        image, curvature = self.design.normal_product(self.factor.norms, p)
+        return image + damping**2 * p, curvature + damping**2 * squared_norms(p)
+
     def correct(self, active: Array, *, plain: bool) -> None:
-        whitener, gradient = self.factor.whitener, self.projected * self.units / self.norms * active
+        factor, gradient = self.factor, self.projected * self.units / self.norms * active
+        # The residual's rounding would enter y magnified by cond², and x with the rounding of that.
+        # Damping leaves alone the weak directions in which the residual is only rounding.
+        whitener, damping = factor.whitener, min(0.1 * EPS / self.errors.max(), 1e-7)
+        if 10 * damping * factor.cond > 1 and not whitener.lead:
+            damping *= factor.largest
+            whitener = replace(whitener, R=whitener.damped(damping))
+        else:
+            damping = 0.0
         if plain:
             y = whitener.unwhiten(whitener.whiten(gradient))
         else:
-            product = partial(self.design.normal_product, self.factor.norms)
-            reduction = min(EPS * self.factor.cond, 1e-3)
+            product, reduction = (
+                partial(self._damped_product, damping),
+                min(EPS * factor.cond, 1e-3),
+            )
             y = conjugate_gradients(
                 product, whitener, gradient, self._finished, reduction=reduction, steps=100
             )
@@ -132,6 +147,9 @@ class GradedWideSystem(WideSystem):
         self.user_basis = self.basis * parts.norms[:, None] / parts.norms[self.pivots]
         self.triangle = blas.triangle(np.array(self.user_basis, order="F"), len(self.pivots))
         self.q, self.r = linalg.qr(parts.matrix[self.pivots].conj().T, mode="economic")
+
+    def truncation_error(self) -> float:
+        return self.parts.dropped / (float(np.linalg.norm(self.parts.values)) or 1)
 
     def _mend(self, level: float, cleaned: Array, basis: Array) -> Array:
         change = blas.product(cleaned - basis, self.parts.matrix[self.pivots])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sketchla._checks import count, exactly_one, flag, fraction
+from sketchla._checks import count, exactly_one, flag, fraction, read_rng, require_memory
 from sketchla._types import MatrixLike, Seed, double
 from sketchla.products.probabilities import rule_probabilities
 from sketchla.products.result import Product, sampled_product
@@ -29,19 +29,20 @@ def _by_tolerance(operands: Operands, rtol: float, confidence: float, rng: Seed)
     search = Search(operands.terms, operands.dtype, rtol, confidence)
     if not search.timing.worth_trying:
         return _exact(operands, scanned=False)
-    found = search.run(operands.terms.scan(), np.random.default_rng(rng))
+    found = search.run(operands.terms.scan(), read_rng(rng))
     if found is None:
         return _exact(operands, scanned=True)
     return sampled_product(*found, operands.presenter(), operands.dtype)
 
 
 def _by_count(operands: Operands, s: int, rule: MatrixLike, replace: bool, rng: Seed) -> Product:
-    terms, generator = operands.terms, np.random.default_rng(rng)
+    terms, generator = operands.terms, read_rng(rng)
     p, sizes = rule_probabilities(terms, rule, generator)
     needed = np.count_nonzero(sizes.relative if sizes else p)
     if needed == 0 or (s >= needed and not replace):
         return _exact(operands, scanned=sizes is not None)
     if replace:
+        require_memory(48.0 * s, f"a sample of {s:,} terms", "ask for fewer")
         ends = np.cumsum(p)
         indices = np.searchsorted(ends, np.sort(generator.random(s)) * ends[-1], "right")
         expected, chance = s * p[indices], np.ones(s)

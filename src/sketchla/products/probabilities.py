@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sketchla._checks import choice, count, overflow
+from sketchla._checks import choice, count, overflow, read_rng
 from sketchla._types import FLOAT64, Array, MatrixLike, Seed, double
 from sketchla.kernels.block import Block, times_power_of_two
 from sketchla.products.sample import frobenius
@@ -103,7 +103,7 @@ def sampling_probabilities(
     """
     terms = Operands.of(A, B).terms
     with Job(progress, "probabilities"), np.errstate(all="ignore"):
-        return rule_probabilities(terms, probabilities, np.random.default_rng(rng))[0]
+        return rule_probabilities(terms, probabilities, read_rng(rng))[0]
 
 
 def matmul_mse(
@@ -143,7 +143,7 @@ def matmul_mse(
     samples, terms = count(samples, "samples"), Operands.of(A, B).terms
     with Job(progress, "mean squared error"), np.errstate(all="ignore"):
         sizes = terms.scan()
-        p = rule_probabilities(terms, probabilities, np.random.default_rng(rng), sizes)[0]
+        p = rule_probabilities(terms, probabilities, read_rng(rng), sizes)[0]
         filled = np.flatnonzero(sizes.relative)
         second_moment = (sizes.relative[filled] ** 2 / p[filled]).sum()
         norm = frobenius(times_power_of_two(terms.add_up(double(terms.dtype)), -sizes.exponent))

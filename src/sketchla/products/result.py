@@ -71,6 +71,9 @@ class Product:
         value = self.value.numpy(force=True) if hasattr(self.value, "numpy") else self.value
         return np.asarray(value, dtype, copy=copy)
 
+    def __float__(self) -> float:
+        return float(self.value)
+
     def __repr__(self) -> str:
         error = None if self.error is None else f"{self.error:.3g}"
         return (

@@ -20,6 +20,8 @@ def as_rows(value: MatrixLike, name: str) -> Rows:
         return _from_array(value, name)
     if isinstance(value, Rows):
         return value
+    if value is None or hasattr(value, "matvec") or hasattr(value, "aslinearoperator"):
+        raise TypeError(f"{name} must be a matrix or a vector of stored numbers, not {value!r}")
     if isinstance(value, str | os.PathLike):
         value = NpyFile(value, name)
     if sparse.issparse(value):
@@ -97,6 +99,12 @@ def _from_frame(frame: Any, name: str) -> Rows:
     kinds = list(frame.dtypes)
     if kinds and all(getattr(kind, "fill_value", None) == 0 for kind in kinds):
         return _from_sparse(frame.sparse.to_coo(), name)
+    for column, kind in zip(frame.columns, kinds, strict=True):
+        if kind.kind not in "fiubc" and str(kind) != "object":
+            raise TypeError(
+                f"{name} must hold numbers, and its column {column!r} holds {kind}; "
+                "convert, encode or drop it first"
+            )
     if len(set(kinds)) > 1 and all(kind.kind in "fiub" for kind in kinds):
         # Left to itself, pandas makes objects of a mix with booleans or nullable types.
         dtype = np.result_type(*[getattr(kind, "type", kind) for kind in kinds], np.float32)

@@ -96,7 +96,7 @@ def _checked(design: Design, norms: Array, whitener: Whitener, dtype: DType) -> 
 def _confirm_null(factor: Factor, basis: Array, pivots: Array) -> None:
     """Refine the proposed null vectors against A, and accept them if they end up null."""
     design, whitener = factor.design, factor.whitener
-    rounding = 4 * EPS * factor.largest * basis.shape[1] ** 0.5
+    rounding = EPS * factor.largest * basis.shape[1] ** 0.5
     before = np.inf
     for _ in range(8):
         level, product = null_level(factor, basis)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sketchla._checks import fraction
+from sketchla._checks import fraction, read_rng
 from sketchla._types import FLOAT64, Array, DType, MatrixLike, Seed, real
 from sketchla.kernels import blas
 from sketchla.kernels.block import Block, squared_norms
@@ -60,8 +60,8 @@ class RowScores:
         else:
             scores = (whitened or self.whitened(block)).row_squares()
         lead = self.lead_part(block)
-        scores = np.clip(scores + lead.row_squares() if lead else scores, 0, 1)
-        return scores
+        clipped: Array = np.clip(scores + lead.row_squares() if lead else scores, 0, 1)
+        return clipped
 
 
 def exact_scores(factor: Factor) -> RowScores:
@@ -79,7 +79,7 @@ def _sketch_sizes(design: Design, rtol: float) -> tuple[int, int, int] | None:
     if design.rows.is_sparse:
         seconds = min(seconds, 2 * costs.gram())
     for share in (1.0, 0.5, 0.2, 0.1, 0.05):
-        d = max(n + math.ceil(2 / (share * variance)), 3 * n + 100, m // 2000)
+        d = max(n + math.ceil(2 / (share * variance)), 5 * n + 100, m // 2000)
         k = math.ceil(2 / ((1 - share) * variance)) if share < 1 else n
         cost = costs.sketch(d, nnz, easy=True) + costs.multiply(k if k < n else n // 2)
         if cost < seconds and 2 * d < m:
@@ -89,7 +89,7 @@ def _sketch_sizes(design: Design, rtol: float) -> tuple[int, int, int] | None:
 
 def sketched_scores(design: Design, d: int, nnz: int, k: int, rng: Seed) -> RowScores:
     """Return the approximate leverage function from a d-row sketch and a k-column projection."""
-    generator = np.random.default_rng(rng)
+    generator = read_rng(rng)
     sketch = SparseStack(d, design.rows.shape[0], nnz, rng=generator)
     factor = in_range(lambda: factor_by_sketch(design, None, sketch, looks_easy=True))[0]
     whitener, rank = factor.whitener, factor.whitener.rank

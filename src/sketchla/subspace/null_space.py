@@ -72,8 +72,8 @@ class NullSpace:
             x = x - blas.product(
                 self.basis, self._coefficients(x * weights) / weights[self._pivots]
             )
-        x = x * scale
-        return x
+        shortest: Array = x * scale
+        return shortest
 
     def remove_from_user(self, user: Array) -> Array:
         """Project a vector in the user's units off the null space."""

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from sketchla._checks import ConvergenceError, require_memory
+from sketchla._checks import ConvergenceError, read_rng, require_memory
 from sketchla._types import EPS, Seed, single
 from sketchla.kernels.hashing import hashes
 from sketchla.sketches.sparse import SparseStack
@@ -104,7 +104,7 @@ def routes(
         return
     plan = costs.plan_sketch(easy=easy, exact=exact)
     if method == "sketch" or plan.seconds < costs.direct:
-        generator = np.random.default_rng(rng)
+        generator = read_rng(rng)
         plan.polished &= not exact
         yield partial(_by_sketch, plan, 4, easy, generator)
         stronger = SketchPlan(2 * plan.rows, plan.polished, plan.seconds)

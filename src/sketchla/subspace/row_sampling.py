@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from sketchla._checks import count, exactly_one, fraction
+from sketchla._checks import count, exactly_one, fraction, read_rng
 from sketchla._types import MatrixLike, Seed
 from sketchla.rows import Job
 from sketchla.sketches.row_sample import RowSample
@@ -56,7 +56,7 @@ def sample_rows(
     exactly_one(eps=eps, samples=samples)
     eps = None if eps is None else fraction(eps, "eps")
     samples = None if samples is None else count(samples, "samples")
-    model, generator = read_model(A), np.random.default_rng(rng)
+    model, generator = read_model(A), read_rng(rng)
     with Job(progress, "sample"):
         scores = model_leverage(model, None if eps is None else 0.5, generator)
     if samples is None:

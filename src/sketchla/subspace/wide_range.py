@@ -31,7 +31,7 @@ def rank_holds_for_columns(wide: WideDesign, factor: Factor) -> bool:
     basis = factor.null.orthonormal_user_basis()
     probes = blas.product(basis, fixed_probes(basis.shape[1], 3).astype(basis.dtype))
     squares, filled = total(partial(_relative_squares, probes), wide.rows)
-    limit = 2e-7 if is_single(wide.model.a.dtype) else 5e-16
+    limit = 2e-7 if is_single(wide.model.a.dtype) else 7e-16
     return bool((squares <= limit**2 * filled * squared_norms(probes)).all())
 
 

@@ -1,0 +1,105 @@
+"""The targets for files, Dask, start-up and a GPU. Each function is one suite."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from harness import best, compare, figure
+
+import sketchla as sla
+
+RNG = np.random.default_rng(0)
+
+
+def in_new_process(script, **environment):
+    """Run a script that prints numbers, and return them."""
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, check=True)
+    return [float(word) for word in done.stdout.split()]
+
+
+def dask():
+    """A stack of .npy files as one Dask array, on the threaded scheduler."""
+    import dask.array as da
+
+    with tempfile.TemporaryDirectory() as folder:
+        da.to_npy_stack(
+            folder, da.random.default_rng(0).normal(size=(2_000_000, 100), chunks=(100_000, 100))
+        )
+        A, b = da.from_npy_stack(folder), da.from_array(RNG.standard_normal(2_000_000), 100_000)
+        ours, peer = best(lambda: sla.lstsq(A, b)), best(lambda: da.linalg.lstsq(A, b)[0].compute())
+        compare("lstsq, Dask 2,000,000×100", ours, "Dask", peer, 10)
+
+
+def files():
+    """Peak resident memory for a .npy file of 100 columns. It needs 8 GB of disk, and Linux."""
+    block = RNG.standard_normal((100_000, 100))
+    with tempfile.TemporaryDirectory() as folder:
+        for rows in (1_000_000, 10_000_000):
+            a, b = Path(folder, "a.npy"), Path(folder, "b.npy")
+            np.save(b, RNG.standard_normal(rows))
+            with a.open("wb") as file:
+                header = {"descr": "<f8", "fortran_order": False, "shape": (rows, 100)}
+                np.lib.format.write_array_header_1_0(file, header)
+                for _ in range(rows // len(block)):
+                    block.tofile(file)
+            script = (
+                "import re, time, sketchla; start = time.perf_counter();"
+                f"fit = sketchla.lstsq({str(a)!r}, {str(b)!r});"
+                "peak = re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1];"
+                "print(time.perf_counter() - start, fit.passes, peak)"
+            )
+            in_new_process(script)
+            seconds, passes, peak = in_new_process(script)
+            label = f"lstsq, {rows * 8e-7:g} GB file ({seconds:.1f} s, {passes:.0f} passes)"
+            figure(label, peak * 1024 / 1e6, "MB resident", 600, at_most=True)
+
+
+def startup():
+    """Import, and the extra time of the first large call in a process."""
+    script = (
+        "import time, scipy.linalg, scipy.sparse; start = time.perf_counter();"
+        "import sketchla; print(time.perf_counter() - start)"
+    )
+    figure("import", min(in_new_process(script)[0] for _ in range(3)), "s", 0.1, at_most=True)
+    for call in ["lstsq(A, b)", "lstsq(A.copy('F'), b, method='sketch')", "gram(A, samples=99)"]:
+        script = (
+            "import timeit, numpy as np, sketchla as sla; A = np.random.rand(100_000, 50); b = A[:, 0] ** 2;"
+            f"first, second = timeit.repeat(lambda: sla.{call}, number=1, repeat=2); print(first - second)"
+        )
+        with tempfile.TemporaryDirectory() as cache:
+            ever, *later = (in_new_process(script, NUMBA_CACHE_DIR=cache)[0] for _ in range(4))
+        figure(f"first ever {call}", ever, "s", 5, at_most=True)
+        figure("  in a later process", min(later), "s", 0.7, at_most=True)
+
+
+def gpu():
+    """PyTorch on CUDA. It needs about 60 GB on the card."""
+    import torch
+
+    if not torch.cuda.is_available():
+        print("skipped: no CUDA device")
+        return
+
+    def timed(function):
+        return best(lambda: (function(), torch.cuda.synchronize()), 4)
+
+    print(torch.cuda.get_device_name())
+    A = torch.randn(4_000_000, 512, dtype=torch.float64, device="cuda")
+    b = torch.randn_like(A[:, :1])
+    ours, peer = timed(lambda: sla.lstsq(A, b)), timed(lambda: torch.linalg.lstsq(A, b))
+    compare("lstsq 4,000,000×512", ours, "PyTorch", peer, 4)
+    A = None
+    signal = torch.randn(500_000, 20, device="cuda")
+    signal *= torch.randn(500_000, 1, device="cuda").mul(0.5).exp()
+    X, Y = (
+        torch.randn(500_000, 4096, device="cuda").addmm_(
+            signal, torch.randn(20, 4096, device="cuda")
+        )
+        for _ in "XY"
+    )
+    ours, peer = timed(lambda: sla.matmul(X.T, Y, rtol=0.05)), timed(lambda: X.T @ Y)
+    compare("matmul m 4,096, n 500,000, float32", ours, "exact", peer, 5)

@@ -1,0 +1,81 @@
+"""Every kind of block against plain NumPy, primitive by primitive."""
+
+import importlib.util
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+
+from sketchla.kernels.dense import CompiledDenseBlock, DenseBlock
+from sketchla.kernels.sparse import CompiledSparseBlock, SparseBlock
+
+
+def tensor_block(a):
+    import torch
+
+    from sketchla.kernels.tensor import TensorBlock
+
+    return TensorBlock(torch.as_tensor(a))
+
+
+KINDS = {
+    "dense": DenseBlock,
+    "compiled rows": CompiledDenseBlock,
+    "compiled columns": lambda a: CompiledDenseBlock(np.asfortranarray(a)),
+    "sparse": lambda a: SparseBlock(sparse.csr_array(a)),
+    "compiled sparse": lambda a: CompiledSparseBlock(sparse.csr_array(a)),
+    **({"tensor": tensor_block} if importlib.util.find_spec("torch") else {}),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("dtype", "fdD")
+@settings(max_examples=25)
+@given(st.integers(1, 1200), st.integers(1, 35), st.integers(1, 9), st.sampled_from([0.1, 1.0]))
+def test_primitives(kind, dtype, m, n, k, density):
+    rng, wide = np.random.default_rng([m, n, k]), np.result_type(dtype, float)
+
+    def draw(rows, columns):
+        values = rng.standard_normal((rows, 2 * columns))
+        return values.view(complex) if dtype == "D" else values[:, :columns].copy()
+
+    def check(value, truth):
+        np.testing.assert_allclose(value, truth, rtol=0, atol=1e-12 * (1 + abs(truth).max()))
+
+    stored = (draw(m, n) * (rng.random((m, n)) < density)).astype(dtype)
+    block, a, b, x = KINDS[kind](stored), stored.astype(wide), draw(m, k), draw(n, k)
+    check(block.row_norms(), np.linalg.norm(a, axis=1))
+    check(block.column_squares(), np.linalg.norm(a, axis=0) ** 2)
+    check(block.peaks(0), abs(a).max(axis=0))
+    rows = np.arange(0, m, 3)
+    check(block.join([block.take(rows), block.conj()]).dense(wide), np.vstack([a[rows], a.conj()]))
+    w, shift, scales = rng.random(m), draw(1, n)[0], rng.random(n + 1)
+    scaled = block.scaled(wide, rows=w, shift=shift, columns=scales, ones=True)
+    check(scaled.dense(wide), w[:, None] * np.column_stack([a - shift, np.ones(m)]) * scales)
+    check(block.scaled(wide, rows=w).dense(wide), w[:, None] * a)
+
+    gradient, squares = block.residual(DenseBlock(b), x)
+    check(gradient, a.conj().T @ (b - a @ x))
+    check(squares, np.linalg.norm(b - a @ x, axis=0) ** 2)
+    check(block.residual(None, x)[0], -a.conj().T @ a @ x)
+    check(block.adjoint(DenseBlock(b))[0], a.conj().T @ b)
+    upper = np.triu(draw(n, n))
+    check(block.times(upper, upper=True).dense(wide), a @ upper)
+    check(block.quadratic_forms(x @ x.conj().T), np.linalg.norm(a @ x, axis=1) ** 2)
+
+    gram, cross, sketch = (
+        np.zeros((n, n), wide, "F"),
+        np.zeros((n, k), wide),
+        np.zeros((5, n), wide),
+    )
+    block.add_gram(gram, wide)
+    check(gram, np.triu(a.conj().T @ a))
+    block.add_cross(cross, DenseBlock(b))
+    check(cross, a.T @ b)
+    targets, values = rng.integers(0, 5, (2, m)).astype(np.uint32), rng.standard_normal((2, m))
+    block.add_sketch(sketch, targets, values)
+    check(sketch, sum(np.eye(5)[t].T * v for t, v in zip(targets, values, strict=True)) @ a)
+    triangle = block.triangle(DenseBlock(b))
+    check(triangle[:, :n].conj().T @ triangle, a.conj().T @ np.hstack([a, b]))
