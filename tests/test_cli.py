@@ -7,6 +7,7 @@ import json
 import pickle
 import re
 import shlex
+import signal
 import subprocess
 import sys
 import tempfile
@@ -230,7 +231,7 @@ def test_an_input_is_never_overwritten(link):
 
 def test_an_interrupted_command_writes_nothing(monkeypatch):
     def interrupt(*_, **__):
-        raise KeyboardInterrupt
+        signal.raise_signal(signal.SIGTERM)
 
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", interrupt)
     Path("x.npy").write_text("old")

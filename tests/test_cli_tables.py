@@ -279,6 +279,14 @@ def test_tables_multiply_either_way(frame):
     np.testing.assert_allclose(result("matmul x.txt xt.csv --samples 3")["value"], x @ x[:30].T)
 
 
+def test_columns_stay_aligned_across_duckdb_row_groups():
+    rng = np.random.default_rng(0)
+    x, g = rng.integers(0, 100, (2, 300_000))
+    pd.DataFrame({"y": 3 * x + g % 2, "x": x.astype(str), "g": g % 2}).to_parquet("t.parquet")
+    fit = result("lstsq t.parquet --target y --categorical g")
+    np.testing.assert_allclose(fit["coefficients"], [0, 3, 1], atol=1e-9)
+
+
 def test_flights_match_statsmodels(data):
     path = data / "flights.csv.gz"
     columns = ["arr_delay", "dep_delay", "distance", "carrier", "origin"]

@@ -1,5 +1,6 @@
 """The `sketchla` command."""
 
+import signal
 import sys
 from typing import Any, NoReturn
 
@@ -27,6 +28,8 @@ class _OneLineErrors(click.Group):
     """Reports every refusal as one line on standard error."""
 
     def main(self, *args: Any, **options: Any) -> Any:
+        # Treating `kill` as Ctrl-C removes the temporary files, which can be very large.
+        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             return super().main(*args, **{**options, "standalone_mode": False})
         except click.exceptions.NoArgsIsHelpError as error:
@@ -41,6 +44,8 @@ class _OneLineErrors(click.Group):
             _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         except _REFUSALS as error:
             _fail(str(error) or "out of memory")
+        finally:
+            signal.signal(signal.SIGTERM, before)
 
 
 @click.group(

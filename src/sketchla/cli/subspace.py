@@ -7,6 +7,7 @@ import click
 import numpy as np
 
 import sketchla as sla
+from sketchla._types import Array
 from sketchla.cli import options, report
 from sketchla.cli.inputs import read
 from sketchla.cli.outputs import MATRICES, PICTURES, TABLES, Outputs
@@ -18,6 +19,19 @@ KINDS: dict[str, Any] = {
     "countsketch": sla.CountSketch,
     "gaussian": sla.Gaussian,
 }
+
+
+class _RowLabels:
+    """A label for each row, made only when it is drawn."""
+
+    def __init__(self, numbers: Array) -> None:
+        self.numbers = numbers
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, index: int) -> str:
+        return f"row {self.numbers[index]}"
 
 
 @click.command()
@@ -69,7 +83,8 @@ def leverage(
             aligned[numbers - 1] = scores
             outputs.matrix(output, aligned)
         if plot:
-            outputs.picture(plot, lambda m, ax: m.leverage_profile(scores, labels=numbers, ax=ax))
+            labels = _RowLabels(numbers)
+            outputs.picture(plot, lambda m, ax: m.leverage_profile(scores, labels=labels, ax=ax))
     # Scores that differ only by rounding are listed in the order of the file.
     order = np.argsort(-scores.round(12), kind="stable")[:top]
     facts = {"sum": float(scores.sum()), "intercept": selection.has_intercept, **data.counts()}

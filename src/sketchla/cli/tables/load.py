@@ -87,7 +87,9 @@ class _Loader:
 
     def _fetch(self, start: int, stop: int) -> tuple[Array, Array]:
         """Return some rows' values, transposed and with NaN where they are missing, and fits."""
-        rows, numbers = f"cells WHERE rowid >= {start} AND rowid < {stop}", self.roles.numbers
+        rows, numbers = f"FROM cells WHERE rowid >= {start} AND rowid < {stop}", self.roles.numbers
+        # Each value comes with its position, since DuckDB may return them in any order.
+        index = f"(rowid - {start})::INTEGER AS i"
         batch = np.empty((self.spool.width, stop - start))
         batch[0] = np.arange(start, stop) + 1
         for typed, cast in ((False, "VARCHAR"), (True, "DOUBLE")):
@@ -95,16 +97,18 @@ class _Loader:
             if places:
                 # One expression for all the columns: planning one for each is slow on wide tables.
                 cells = ", ".join(f"c{numbers[i - 1]}::{cast}" for i in places)
-                values = self.db.execute(
-                    f"SELECT {number_sql('cell', typed, self.dialect)} AS value "
-                    f"FROM (SELECT unnest([{cells}]) AS cell FROM {rows})"
-                ).fetchnumpy()["value"]
-                batch[places] = values.reshape(-1, len(places)).T
+                found = self.db.execute(
+                    f"""SELECT place, i, {number_sql("cell", typed, self.dialect)} AS value FROM (
+                    SELECT unnest({places}) AS place, {index}, unnest([{cells}]) AS cell {rows})"""
+                ).fetchnumpy()
+                batch[found["place"], found["i"]] = found["value"]
         select = [f"enum_code(coalesce(c{j}::VARCHAR, '')::kind{j})" for j in self.roles.categories]
-        query = f"SELECT {', '.join(['fit', *select])} FROM {rows}"
-        fit, *categories = self.db.execute(query).fetchnumpy().values()
-        for i, codes in enumerate(categories):
-            batch[1 + len(numbers) + i] = np.where((self.levels[i] == "")[codes], np.nan, codes)
+        query = f"SELECT {', '.join([index, 'fit', *select])} {rows}"
+        order, fits, *categories = self.db.execute(query).fetchnumpy().values()
+        fit = np.empty_like(fits)
+        fit[order] = fits
+        for place, (levels, codes) in enumerate(zip(self.levels, categories, strict=True), 1):
+            batch[len(numbers) + place, order] = np.where((levels == "")[codes], np.nan, codes)
         return batch, fit
 
     def copy_rows(self) -> None:
