@@ -155,7 +155,7 @@ def triangle(a: Array, rows: int) -> Array:
     if m * n * n < 1 << 18:
         a = lapack_routine("geqrf", a.dtype)(a, overwrite_a=True)[0]
     else:
-        width = min(steps, 8 if n < 100 else 32 if n < 700 else 128)
+        width = min(steps, 8 if n < 32 else 16 if n < 128 else 32 if n < 700 else 128)
         reflectors, work = np.empty((2, width * n), a.dtype)
         _call("geqrt", a.dtype, m, n, width, a, m, reflectors, width, work, 0)
     top = a[: min(m, rows)]

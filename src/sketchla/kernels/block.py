@@ -125,7 +125,9 @@ class Block(ABC):
 
     def qr_rows(self) -> int:
         """Return the rows in one QR: few enough to stay in cache and to round little."""
-        return max(4096 if self.shape[1] < 16 else 2048, 8 * self.shape[1])
+        return max(
+            16384 if self.shape[1] < 8 else 8192 if self.shape[1] < 64 else 2048, 8 * self.shape[1]
+        )
 
     def column_counts(self) -> Array:
         """Return how many entries each column stores."""

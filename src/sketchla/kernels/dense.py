@@ -44,11 +44,12 @@ class DenseBlock(Block):
         self.shape = data.shape
 
     @property
-    def _by_columns(self) -> bool:
+    def by_columns(self) -> bool:
+        """Whether the block is in Fortran order."""
         return self.data.strides[0] < self.data.strides[1] or self.shape[1] == 1
 
     def take(self, rows: Array | slice) -> Self:
-        if isinstance(rows, np.ndarray) and self._by_columns:
+        if isinstance(rows, np.ndarray) and self.by_columns:
             return type(self)(self.data.T[:, rows].T)
         return type(self)(self.data[rows])
 
@@ -78,7 +79,7 @@ class DenseBlock(Block):
         ones: bool = False,
     ) -> Self:
         m, n = self.shape
-        out = np.empty((m, n + ones), dtype, order="F" if self._by_columns or n < 12 else "C")
+        out = np.empty((m, n + ones), dtype, order="F" if self.by_columns or n < 12 else "C")
         if shift is None and rows is not None:
             np.multiply(self.data, rows[:, None], out=out[:, :n])
             out[:, n:] = rows[:, None]
@@ -151,19 +152,22 @@ class CompiledDenseBlock(DenseBlock):
     """A dense block whose memory-bound primitives run as compiled loops."""
 
     def __init__(self, data: Array) -> None:
+        if 1 in data.shape and data.flags.forc:
+            # NumPy leaves the stride along an axis of length 1 arbitrary.
+            data = data.ravel().reshape(data.shape, order="F" if data.shape[1] == 1 else "C")
         if not (blas.has_contiguous_rows(data) or blas.has_contiguous_rows(data.T)):
             data = np.array(data, order="F" if abs(data.strides[0]) < abs(data.strides[1]) else "C")
         super().__init__(data)
 
     @property
-    def _by_columns(self) -> bool:
+    def by_columns(self) -> bool:
         return blas.has_contiguous_rows(self.data.T)
 
     def row_squares(self) -> Array:
         from sketchla.kernels import dense_loops as loops
 
         m = self.shape[0]
-        if not self._by_columns:
+        if not self.by_columns:
             out = np.empty(m)
             loops.row_squares(_as_real(self.data), out)
             return out
@@ -171,6 +175,15 @@ class CompiledDenseBlock(DenseBlock):
         parts = np.zeros((1, at.shape[1]))
         loops.column_squares(at, parts)
         return parts[0] if at.shape[1] == m else parts[0, ::2] + parts[0, 1::2]
+
+    def gather_into(self, out: Array, rows: Array, factors: Array) -> None:
+        """out = diag(factors)·A[rows] in one sweep, for an `out` in A's memory order."""
+        from sketchla.kernels import dense_loops as loops
+
+        if self.by_columns:
+            loops.gather_columns(self.data.T, rows, factors, out.T)
+        else:
+            loops.gather_rows(_as_real(self.data), rows, factors, _as_real(out))
 
     def column_squares(self) -> Array:
         return type(self)(self.data.T).row_squares()
@@ -190,7 +203,7 @@ class CompiledDenseBlock(DenseBlock):
                 self.data[:, first : first + width],
                 _as_real(out[:, first : first + width]),
             )
-            if not self._by_columns or n == 1:
+            if not self.by_columns or n == 1:
                 loops.scatter_rows(_as_real(part), targets, values, into)
                 continue
             rows = max(128, _CACHE_BYTES // 2 // part[:1].nbytes)
@@ -206,7 +219,7 @@ class CompiledDenseBlock(DenseBlock):
     def residual(self, b: Block | None, x: Array) -> tuple[Array, Array]:
         (m, n), k = self.shape, x.shape[1]
         is_complex = x.dtype.kind == "c"
-        if k > _FUSED_UP_TO or (is_complex and (self._by_columns or self.dtype.kind != "c")):
+        if k > _FUSED_UP_TO or (is_complex and (self.by_columns or self.dtype.kind != "c")):
             return super().residual(b, x)
         targets = b.dense(double(self.dtype)) if b else np.broadcast_to(x[:1] * 0, (m, k))
         if not is_complex:
@@ -227,7 +240,7 @@ class CompiledDenseBlock(DenseBlock):
         b = b.view()
         b.flags.writeable = False  # one compiled version, with or without a right-hand side
         operands = b, np.ascontiguousarray(xt), run, high, low, squares
-        if self._by_columns:
+        if self.by_columns:
             tile = 256 if n < 8 else 512
             loops.residual_by_columns(a.T, *operands, np.zeros((1, tile + 8)))
         else:

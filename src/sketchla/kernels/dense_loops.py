@@ -200,3 +200,27 @@ def transpose(at: Array, out: Array) -> None:
     for j in range(n - n % 8, n):
         for i in range(m):
             out[i, j] = at[j, i]
+
+
+@kernel
+def gather_rows(a: Array, rows: Array, factors: Array, out: Array) -> None:
+    """out[i] = factors[i]·a[rows[i]], in out's type."""
+    n = a.shape[1]
+    whole = n - n % LANES
+    ahead = 1 + 512 // max(n, 1)
+    for i in range(rows.size):
+        row, coming, w = rows[i], rows[min(i + ahead, rows.size - 1)], splat(factors[i])
+        for j in range(0, whole, LANES):
+            prefetch(a, coming, j)
+            store(out, i, j, LANES, multiply(load(a, row, j, LANES), w))
+        prefetch(a, coming, whole)
+        store(out, i, whole, n - whole, multiply(load(a, row, whole, n - whole), w))
+
+
+@kernel
+def gather_columns(at: Array, rows: Array, factors: Array, out: Array) -> None:
+    """out[:, i] = factors[i]·at[:, rows[i]], in out's type."""
+    for j in range(at.shape[0]):
+        for i in range(rows.size):
+            prefetch(at, j, rows[min(i + 48, rows.size - 1)])
+            out[j, i] = factors[i] * at[j, rows[i]]

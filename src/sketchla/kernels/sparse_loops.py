@@ -29,7 +29,7 @@ def scatter_rows(
     m = targets.shape[1]
     for e in range(targets.shape[0]):
         for i in range(m):
-            coming = min(i + 4, m - 1)
+            coming = min(i + 16, m - 1)
             for p in range(_at(starts[coming]), _at(starts[coming + 1])):
                 prefetch(out, targets[e, coming], columns[p])
             target, value = _at(targets[e, i]), values[e, i]

@@ -103,7 +103,7 @@ class Factorization:
         >>> sla.factor([[2.0], [0.0]]).solve([4.0, 1.0]).x
         array([2.])
         """
-        with Job(progress, "solve") as job, np.errstate(all="ignore"):
+        with Job(progress, "solve") as job:
             return self._solve(read_targets(b, self.shape[0]), job)
 
     def _solve(self, b: Rows, job: Job) -> LstsqResult:
@@ -171,7 +171,7 @@ class Factorization:
         array([0.333, 0.333, 0.333, 1.   ])
         """
         model = self._model
-        with Job(progress, "leverage"), np.errstate(all="ignore"):
+        with Job(progress, "leverage"):
             if self.rank is not None and (model.is_wide or type(self._solver) is Solver):
                 return model_leverage(model, for_user=True)
             factor = self._exact_factor("leverage scores")
@@ -188,7 +188,7 @@ class Factorization:
             raise ValueError("a ridge biases x, so standard errors would mislead; fit with ridge=0")
         errors = np.full((n + 1, b.shape[1]), np.nan)
         if self.rank != m and type(self._solver) is not Solver and b.shape[1]:
-            with Job(progress, "standard errors"), np.errstate(all="ignore"):
+            with Job(progress, "standard errors"):
                 factor = self._exact_factor("standard errors")
                 x = np.vstack([solution.x, solution.intercept])[: n + model.intercept]
                 targets, split = weighted_targets(model, b), needs_split(model, b)
@@ -261,7 +261,7 @@ def lstsq(
     """
     model = read_model(A, weights, ridge, intercept, rcond)
     targets = read_targets(b, model.a.shape[0])
-    with Job(progress, "lstsq") as job, np.errstate(all="ignore"):
+    with Job(progress, "lstsq") as job:
         solver = choose_solver(model, choice(method, "method", METHODS), targets.shape[1], rng)
         return Factorization(model, solver)._solve(targets, job)
 
@@ -296,7 +296,7 @@ def factor(
     (array([1.3333, 2.3333]), array([0.6667, 0.6667, 0.6667]))
     """
     model = read_model(A, weights, ridge, intercept, rcond)
-    with Job(progress, "factor"), np.errstate(all="ignore"):
+    with Job(progress, "factor"):
         # Planned for several solves, which favours a better factor over a cheaper one.
         solver = choose_solver(model, choice(method, "method", METHODS), 8, rng)
         solver.prepare()

@@ -117,7 +117,7 @@ def sketch_and_solve(
     model = read_model(A)
     a, (m, n) = model.a, model.a.shape
     targets = read_targets(b, m)
-    with Job(progress, "sketch and solve"), np.errstate(all="ignore"):
+    with Job(progress, "sketch and solve"):
         if sketch is None:
             d = rows_for(n, fraction(eps, "eps"))
             if not _pays(a, d, 8):

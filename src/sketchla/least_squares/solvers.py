@@ -32,7 +32,7 @@ from sketchla.subspace.design import (
 )
 from sketchla.subspace.factor import Factor, Start, Unsuitable
 from sketchla.subspace.model import Model
-from sketchla.subspace.routes import Route, factor_bytes, first_success, routes
+from sketchla.subspace.routes import Route, factor_bytes, first_success, routes, run_route
 from sketchla.subspace.wide_design import WideDesign
 from sketchla.subspace.wide_range import UnitColumns, rank_holds_for_columns, unit_columns
 
@@ -90,7 +90,7 @@ class _FactoringSolver(Solver):
 
     def prepare(self) -> None:
         def attempt(route: Route) -> None:
-            self._adopt(route(self.design, None)[0])
+            self._adopt(run_route(route, self.design, None)[0])
 
         first_success(self._candidates(), attempt, self.requested, "A")
 
@@ -121,7 +121,7 @@ class TallSolver(_FactoringSolver):
         targets = Ranged(weighted_targets(self.model, b))
 
         def attempt(route: Route) -> Solution:
-            factor, start = route(self.design, targets)
+            factor, start = run_route(route, self.design, targets)
             assert start is not None
             system = FactoredSystem(factor, targets, start, accuracy)
             history = refine(system, accuracy)
@@ -176,7 +176,7 @@ class WideSolver(_FactoringSolver):
 
     def _refined(self, b: Array, accuracy: Accuracy) -> tuple[WideSystem, list[float]]:
         def attempt(route: Route) -> tuple[WideSystem, list[float]]:
-            factor = route(self.design, None)[0]
+            factor = run_route(route, self.design, None)[0]
             self._adopt(factor)
             if self._column_norms is None:
                 self._column_norms = per_row(_row_norms, self.wide.rows)

@@ -77,7 +77,7 @@ def _approximate(
         )
     if samples is None and replace:
         raise ValueError("replace=True goes with samples=")
-    with Job(progress, "product"), np.errstate(all="ignore"):
+    with Job(progress, "product"):
         if flag(balanced, "balanced"):
             operands.balance()
         if rtol is not None:

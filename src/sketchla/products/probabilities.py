@@ -102,7 +102,7 @@ def sampling_probabilities(
     array([0.25, 0.75])
     """
     terms = Operands.of(A, B).terms
-    with Job(progress, "probabilities"), np.errstate(all="ignore"):
+    with Job(progress, "probabilities"):
         return rule_probabilities(terms, probabilities, read_rng(rng))[0]
 
 
@@ -141,7 +141,7 @@ def matmul_mse(
     12.5
     """
     samples, terms = count(samples, "samples"), Operands.of(A, B).terms
-    with Job(progress, "mean squared error"), np.errstate(all="ignore"):
+    with Job(progress, "mean squared error"):
         sizes = terms.scan()
         p = rule_probabilities(terms, probabilities, read_rng(rng), sizes)[0]
         filled = np.flatnonzero(sizes.relative)

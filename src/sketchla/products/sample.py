@@ -1,13 +1,12 @@
 """A weighted sample of terms, its sum, and estimates of that sum's error."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 import numpy as np
 
-from sketchla._types import FLOAT64, Array, DType, double, is_single
-from sketchla.kernels.block import Block, squared_norms
+from sketchla._types import FLOAT64, Array, DType, double, is_single, real
+from sketchla.kernels.block import Block
 from sketchla.products.terms import Sizes, Terms
 from sketchla.rows import gather, in_memory
 
@@ -16,20 +15,10 @@ _SMALL_SHARE = 0.2
 SUBSAMPLE = 256
 
 
-def _rescale(factors: list[Array], dtype: DType, span: slice, *blocks: Block) -> list[Block]:
-    return [
-        block.scaled(dtype if block.dtype.kind == "c" else _real_like(dtype), rows=own[span])
-        for block, own in zip(blocks, factors, strict=True)
-    ]
-
-
-def _real_like(dtype: DType) -> DType:
-    return np.dtype(dtype.char.lower())
-
-
 def frobenius(matrix: Array) -> float:
     """Return the Frobenius norm, added up in double precision."""
-    return float(np.sqrt(squared_norms(matrix).sum()))
+    flat = matrix.ravel(order="K")
+    return float(np.sqrt(in_memory(flat[None]).read(0, 1).row_squares()[0]))
 
 
 @dataclass(slots=True)
@@ -66,11 +55,14 @@ class Sample:
         shift = int(np.frexp(weighted.max(initial=0))[1])
         weighted = np.ldexp(weighted, -shift)
         # Both factors of a term get the same norm, which keeps them in single precision's range.
-        factors = [
-            np.sqrt(weighted) / np.maximum(norms[indices], 1e-308)
-            for norms in (sizes.left, sizes.right)[: len(terms.sources)]
+        scalings = [
+            (
+                np.sqrt(weighted) / np.maximum(norms[indices], 1e-308),
+                dtype if rows.dtype.kind == "c" else real(dtype),
+            )
+            for rows, norms in zip(terms.sources, (sizes.left, sizes.right), strict=False)
         ]
-        blocks = gather(indices, *terms.sources, finish=partial(_rescale, factors, dtype))
+        blocks = gather(indices, *terms.sources, scalings=scalings)
         return cls(blocks, weighted, chance, sizes.exponent + shift, dtype)
 
     def total(self, weights: Array | None = None, *, squared: bool = False) -> Array:

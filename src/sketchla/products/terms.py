@@ -81,7 +81,7 @@ class Terms:
 
     def scan(self) -> Sizes:
         """Measure every term in one pass, refusing NaN and infinity."""
-        norms = per_row(_norms, *self.sources).T
+        norms = per_row(_norms, *self.sources, least_rows=8192).T
         for rows, own in zip(self.sources, norms, strict=True):
             if not own.max(initial=0) < np.inf:
                 finite_column_peaks(rows)
@@ -158,11 +158,13 @@ class Presenter:
     device: Any
 
     def __call__(self, value: Array, dtype: DType, exponent: int = 0) -> Any:
+        # Entries of a sample's sum are of order one at most, so they cannot overflow here.
+        safe = 0 < abs(exponent) < 60 and not self.factors
         if exponent:
             value = times_power_of_two(value, exponent)
         if self.factors:
             value = value * self.factors[0][:, None] * self.factors[-1]
         value = value.astype(dtype, copy=False)
-        if not np.isfinite(value).all():
+        if not (safe or np.isfinite(value).all()):
             raise overflow("the product")
         return deliver(value, self.device)[self.index]

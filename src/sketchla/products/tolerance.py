@@ -83,7 +83,7 @@ class Timing:
 
     def pilot(self, s: int) -> float:
         """Drawing s terms and comparing them in pairs."""
-        return self._fixed + s * s * (self._entries / FLOPS + 8e-9)
+        return self._fixed + s * s * (self._entries / (2 * FLOPS) + 8e-9)
 
     def sample(self, s: int) -> float:
         """Drawing s terms and adding them up."""
@@ -149,13 +149,16 @@ class Search:
         return Spread.of(share, sample, rows, products, self.z)
 
     def _pilot(self, rng: np.random.Generator) -> tuple[int, bool]:
-        affordable = (s for s in (1024, 512) if self.timing.pilot(s) < 0.02 * self.timing.exact)
+        # A larger pilot allows a smaller margin, which matters only if the sum is dear.
+        extra = {s: self.timing.pilot(s) - self.timing.pilot(0) for s in (1024, 512)}
+        affordable = (s for s in extra if extra[s] < 0.008 * self.timing.exact)
         s = next(affordable, 256)
         if 2 * s > self.design.available:
             return self.design.available, False
         pilot = self._draw(s, self.precise, rng)
         if self.dtype != self.precise and not _fits_single_precision(pilot):
             self.dtype = self.precise
+        pilot.blocks = [block.scaled(single(block.dtype)) for block in pilot.blocks]
         products = pilot.inner_products(slice(None))
         variance, rows = pilot.paired_variance(products), np.arange(len(products))
         squared_norm = (products.sum() - variance) * 4.0 ** (pilot.exponent - self.sizes.exponent)

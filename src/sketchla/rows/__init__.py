@@ -1,9 +1,11 @@
 """Input as row blocks, and passes over them on threads or on Dask."""
 
 from sketchla.rows.convert import as_rows
-from sketchla.rows.passes import accumulate, collect, gather, per_row, reduce, total
-from sketchla.rows.progress import Job
+from sketchla.rows.gather import gather
+from sketchla.rows.job import Job
+from sketchla.rows.passes import accumulate, collect, per_row, reduce, total
 from sketchla.rows.source import Rows, View, deliver, in_memory
+from sketchla.rows.threads import blas_threads
 
 __all__ = [
     "Job",
@@ -11,6 +13,7 @@ __all__ = [
     "View",
     "accumulate",
     "as_rows",
+    "blas_threads",
     "collect",
     "deliver",
     "gather",

@@ -16,7 +16,7 @@ from sketchla._types import Array, DType
 from sketchla.kernels.block import Block
 from sketchla.rows import threads
 from sketchla.rows.fold import Fold, fold_locally
-from sketchla.rows.progress import Job
+from sketchla.rows.job import Job
 from sketchla.rows.source import ArrayRows, Rows, SparseRows, in_memory, working_dtype
 
 _FAN_IN = 4

@@ -11,7 +11,7 @@ import numpy as np
 
 from sketchla.kernels.block import Block
 from sketchla.rows import threads
-from sketchla.rows.progress import Job
+from sketchla.rows.job import Job
 from sketchla.rows.source import Rows
 
 #: Bytes in a block that is a view of the input, in one that is computed, and in one on a device.
@@ -22,6 +22,7 @@ DEVICE_BLOCK_BYTES = 1 << 29
 BUFFER_BYTES = 1 << 29
 #: Bytes of input for which one more thread is worth starting.
 THREAD_BYTES = 1 << 21
+BLAS_THREAD_BYTES = 1 << 26
 
 
 @dataclass(slots=True)
@@ -55,7 +56,9 @@ def _block_rows(fold: Fold, sources: Sequence[Rows], stored_bytes: float) -> int
     if fold.row_bytes:
         rows = min(rows, max(1, COPIED_BLOCK_BYTES // fold.row_bytes))
     affordable = 8 * BLOCK_BYTES / (fold.row_bytes + (1 if views else stored_bytes))
-    return max(rows, min(fold.least_rows, int(affordable)))
+    # Ctrl-C is heeded between blocks, so one should take about a second at most.
+    brief = max(512, 1e11 / (fold.row_flops + 1))
+    return max(rows, int(min(fold.least_rows, affordable, brief)))
 
 
 def _blocks(
@@ -102,7 +105,13 @@ def fold_locally(
     buffers += 0 if sources[0].is_zero_copy else int(rows * stored_bytes)
     workers = min(allowed, max(2, BUFFER_BYTES // buffers), int(effort // THREAD_BYTES))
     # A state that outweighs its share of the work is not worth a thread of its own.
-    weight = 400 if fold.uses_blas and not any(source.is_dear for source in sources) else 4
+    weight = (
+        400
+        if fold.uses_blas
+        and fold.state_bytes > THREAD_BYTES
+        and not any(source.is_dear for source in sources)
+        else 4
+    )
     workers = max(1, min(workers, int(effort // (weight * fold.state_bytes + 1))))
     if fold.state_bytes > 2 * BUFFER_BYTES:
         workers = 1
@@ -126,7 +135,7 @@ def fold_locally(
                     job.advance(stop - start)
         return state
 
-    with threads.blas_threads(allowed // workers):
+    with threads.blas_threads(allowed // workers if effort > BLAS_THREAD_BYTES else 1):
         states = threads.run_workers(work, workers)
     with np.errstate(all="ignore"):
         return functools.reduce(fold.merge, states)

@@ -15,10 +15,8 @@ import numpy as np
 from sketchla._checks import require_memory
 from sketchla._types import Array, DType
 from sketchla.kernels.block import Block
-from sketchla.rows import fold as folding
-from sketchla.rows import threads
 from sketchla.rows.fold import Fold, fold_locally
-from sketchla.rows.progress import current_job
+from sketchla.rows.job import current_job
 from sketchla.rows.source import Rows
 
 T = TypeVar("T")
@@ -164,54 +162,3 @@ def per_row(
         )
     parts = collect(function, *sources, **hints)
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
-
-def _pick(
-    rows: Array, finish: Callable[..., list[Block]], start: int, *blocks: Block
-) -> list[Block]:
-    span = slice(*np.searchsorted(rows, [start, start + blocks[0].shape[0]]))
-    return finish(span, *[block.take(rows[span] - start) for block in blocks])
-
-
-def _unchanged(_: slice, *blocks: Block) -> list[Block]:
-    return list(blocks)
-
-
-def gather(
-    rows: Array, *sources: Rows, finish: Callable[..., list[Block]] = _unchanged
-) -> list[Block]:
-    """Return the same sorted rows of each source; only a dear source takes a pass.
-
-    `finish(span, *blocks)` transforms the blocks that hold rows[span] while they are in cache.
-    """
-    row_bytes = sum(source.entries * source.dtype.itemsize for source in sources)
-    size = len(rows) * row_bytes // max(1, sources[0].shape[0])
-    require_memory(2 * size, f"a sample of {len(rows):,} rows", "ask for fewer")
-    if any(source.is_dear for source in sources):
-        parts = collect(partial(_pick, rows, finish), *sources)
-    else:
-        parts = _gather_from_memory(rows, sources, finish, size)
-    if len(parts) == 1:
-        return parts[0]
-    return [pieces[0].join(pieces) for pieces in zip(*parts, strict=True)]
-
-
-def _gather_from_memory(
-    rows: Array, sources: Sequence[Rows], finish: Callable[..., list[Block]], size: int
-) -> list[list[Block]]:
-    def pick(span: slice) -> list[Block]:
-        with np.errstate(all="ignore"):
-            return finish(span, *[source.take(rows[span]) for source in sources])
-
-    pieces = min(len(rows), size // folding.THREAD_BYTES)
-    if pieces < 2 or sources[0].on_device:
-        return [pick(slice(None))]
-    for source in sources:
-        source.leaves()
-    spans = [slice(len(rows) * i // pieces, len(rows) * (i + 1) // pieces) for i in range(pieces)]
-    workers = min(threads.thread_count(), pieces)
-
-    def work(index: int, _: object) -> list[list[Block]]:
-        return list(map(pick, spans[pieces * index // workers : pieces * (index + 1) // workers]))
-
-    return [part for parts in threads.run_workers(work, workers) for part in parts]

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from sketchla._types import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, Array, DType
+from sketchla.kernels.blas import has_contiguous_rows
 from sketchla.kernels.block import Block
 from sketchla.kernels.dense import CompiledDenseBlock, DenseBlock
 from sketchla.kernels.sparse import CompiledSparseBlock, SparseBlock
@@ -90,6 +91,10 @@ class Rows(ABC):
         """Return this source with other leaves."""
         return substitute(self)
 
+    def for_sums(self) -> "Rows":
+        """Return a source that serves for sums of rows alone, if that is cheaper to prepare."""
+        return self
+
     def take(self, rows: Array) -> Block:
         """Read chosen rows of a source that is not dear."""
         raise NotImplementedError
@@ -119,7 +124,11 @@ class ArrayRows(Rows):
     def __init__(self, array: Array, name: str) -> None:
         self.array, self.name, self.shape = array, name, array.shape
         self.dtype = working_dtype(array.dtype, name)
-        self.is_zero_copy = self.dtype == array.dtype and array.itemsize in array.strides
+        self.is_zero_copy = (
+            self.dtype == array.dtype
+            and array.flags.aligned
+            and (array.flags.forc or has_contiguous_rows(array) or has_contiguous_rows(array.T))
+        )
 
     def read(self, start: int, stop: int) -> Block:
         return self.block_of(self.array[start:stop])
@@ -168,6 +177,12 @@ class SparseRows(Rows):
         # Every pass asks for the leaves first, so threads find the conversion done.
         self._converted()
         return (self,)
+
+    def for_sums(self) -> Rows:
+        # Duplicate entries add up by themselves, so the search for them can be spared.
+        if self._whole is None and self.matrix.format == "csr" and self.matrix.dtype == self.dtype:
+            return BlockRows(self.block_of(sparse.csr_array(self.matrix)), self.name)
+        return self
 
     def _converted(self) -> Block:
         if self._whole is None:

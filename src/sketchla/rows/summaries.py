@@ -90,7 +90,7 @@ def gram_matrix(a: Rows, b: Sequence[Rows] = (), dtype: DType | None = None) -> 
     for rows in b:
         layouts += [((n, rows.shape[1]), wide), ((rows.shape[1],), FLOAT64)]
     step = partial(_add_gram, wide if dtype is None else dtype)
-    hints = {"least_rows": min(8 * n, 8192), "row_flops": pair_flops(a, a) / 2}
+    hints = {"least_rows": 8 * n, "row_flops": pair_flops(a, a) / 2}
     return accumulate(step, layouts, a, *b, order="F", **hints)
 
 

@@ -1,14 +1,14 @@
 """Threads for one pass, and the share of them that BLAS gets meanwhile.
 
 Threads are started for each pass and never pooled, so a forked child inherits nothing that could
-hang. BLAS limits are global to the process, so overlapping calls share one.
+hang. After a threaded call BLAS's workers spin for about 0.1 s and would take half of each core
+from the next pass, so BLAS runs on one thread except where a step asks for more.
 """
 
-import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -21,53 +21,63 @@ def _blas_libraries() -> list[Any]:
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
-class _BlasLimit:
+class _Requests:
+    """The BLAS thread counts that calls in progress have asked for; the latest is in force."""
+
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.users = 0
+        self.active: list[blas_threads] = []
         self.saved: list[int] = []
+        self.applied: list[int] = []
 
     def settings(self) -> list[int]:
         """Return the thread counts that the user chose."""
-        return self.saved if self.users else [library.num_threads for library in _blas_libraries()]
+        return self.saved if self.active else [lib.get_num_threads() for lib in _blas_libraries()]
 
-    def apply(self, counts: list[int]) -> None:
-        for library, count in zip(_blas_libraries(), counts, strict=True):
-            library.set_num_threads(count)
+    def apply(self) -> None:
+        """Put the latest request in force, or the user's settings if there is none."""
+        wanted = [min(self.active[-1].count, n) for n in self.saved] if self.active else self.saved
+        if wanted != self.applied:
+            for library, count in zip(_blas_libraries(), wanted, strict=True):
+                library.set_num_threads(count)
+            self.applied = wanted
 
     def after_fork(self) -> None:
-        if self.users:
-            self.apply(self.saved)
-        self.lock, self.users = threading.Lock(), 0
+        """Forget the calls of threads that the child does not have."""
+        self.lock = threading.Lock()
+        self.active = [r for r in self.active if r.thread == threading.get_ident()]
+        self.apply()
 
 
-_limit = _BlasLimit()
+_requests = _Requests()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_limit.after_fork)
+    os.register_at_fork(after_in_child=_requests.after_fork)
 
 
 def thread_count() -> int:
     """Return how many threads the CPU affinity and any `threadpoolctl` limit allow."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with _limit.lock:
-        return min([cores or 1, *_limit.settings()])
+    with _requests.lock:
+        return min([cores or 1, *_requests.settings()])
 
 
-@contextlib.contextmanager
-def blas_threads(count: int) -> Iterator[None]:
-    """Lower BLAS's thread count until the last overlapping user has left."""
-    with _limit.lock:
-        if not _limit.users:
-            _limit.saved = _limit.settings()
-            _limit.apply([min(count, saved) for saved in _limit.saved])
-        _limit.users += 1
-    try:
-        yield
-    finally:
-        with _limit.lock:
-            _limit.users -= 1
-            if not _limit.users:
-                _limit.apply(_limit.saved)
+class blas_threads:
+    """A context in which BLAS has this many threads, or by default all that the user allows."""
+
+    def __init__(self, count: int = 1 << 16) -> None:
+        self.count, self.thread = count, threading.get_ident()
+
+    def __enter__(self) -> None:
+        with _requests.lock:
+            if not _requests.active:
+                _requests.saved = _requests.applied = _requests.settings()
+            _requests.active.append(self)
+            _requests.apply()
+
+    def __exit__(self, *_: object) -> None:
+        with _requests.lock:
+            _requests.active.remove(self)
+            _requests.apply()
 
 
 def run_workers(work: Callable[[int, threading.Event], T], workers: int) -> list[T]:

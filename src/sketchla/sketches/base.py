@@ -245,6 +245,7 @@ class ColumnSketch(KeyedSketch):
     def sketch_rows(self, *sources: Rows) -> list[Array]:
         layouts = [((self.shape[0], rows.shape[1]), double(rows.dtype)) for rows in sources]
         hints = self._cost_hints(sources[0].entries // max(1, self.shape[1]))
+        sources = tuple(rows.for_sums() for rows in sources)
         return accumulate(
             partial(self._add_blocks, sources[0].is_large), layouts, *sources, **hints
         )

@@ -15,6 +15,7 @@ class CappedDesign:
         ascending = np.sort(sizes)
         self._ascending = ascending[np.searchsorted(ascending, 0, "right") :]
         self._sums = np.cumsum(self._ascending)
+        self._shuffled: tuple[Array, Array] | None = None
         #: How many items can be drawn at all.
         self.available = len(self._ascending)
 
@@ -49,8 +50,11 @@ class CappedDesign:
             return everything, np.ones(len(everything))
         threshold = self.threshold(s)
         # The order covers every item, so that a rounding tie at the cap cannot reshuffle it.
-        order = rng.permutation(len(self.sizes))
-        ends = np.cumsum(np.minimum(self.sizes[order], threshold))
+        if self._shuffled is None:
+            order = rng.permutation(len(self.sizes))
+            self._shuffled = order, self.sizes[order]
+        order, sizes = self._shuffled
+        ends = np.cumsum(np.minimum(sizes, threshold))
         teeth = (np.arange(s) + rng.uniform(1e-9, 1 - 1e-9)) * (ends[-1] / s)
         chosen = np.sort(order[np.searchsorted(ends, teeth)])
         chosen = chosen[np.diff(chosen, prepend=-1) > 0]

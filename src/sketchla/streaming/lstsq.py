@@ -144,7 +144,7 @@ class StreamingLstsq:
         layout = self._layout.joined(layout, "this block") if self._layout else layout
         width = self.intercept + layout.n + layout.k
         require_memory(factor_bytes(width, 16), f"a factor of {width:,} columns", "use lstsq")
-        with Job(progress, "update"), np.errstate(all="ignore"):
+        with Job(progress, "update"):
             counted, shift = counted_rows(model), self._shift
             if self.intercept and shift is None and counted:
                 shift = weighted_means(model)[0]

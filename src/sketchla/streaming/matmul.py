@@ -131,7 +131,7 @@ class StreamingMatmul:
         operands = Operands.of(A, B)
         terms, kept = operands.terms, self._kept
         self._require_shape(terms.shape, "this block")
-        with Job(progress, "update"), np.errstate(all="ignore"):
+        with Job(progress, "update"):
             sizes = terms.scan()
             size = np.log(sizes.left) + np.log(sizes.right)
             priority = _priorities(self._key, self._seen, size)

@@ -10,8 +10,8 @@ from sketchla._types import is_single
 from sketchla.rows import Rows
 
 #: Per second: operations of BLAS in float64, bytes from memory, and bytes from a disk or cluster.
-FLOPS = 1.5e11
-BANDWIDTH = 3.5e10
+FLOPS = 1.9e11
+BANDWIDTH = 4.5e10
 DEAR_BANDWIDTH = 2e9
 _PASS_OVERHEAD = 6e-5
 _DIGITS = 11

@@ -141,7 +141,7 @@ def distortion(S: Sketch, A: MatrixLike, *, progress: bool = False) -> float:
     >>> sla.distortion(sla.CountSketch(3, 100, rng=0), np.eye(100, 5)) >= 1
     True
     """
-    with Job(progress, "distortion"), np.errstate(all="ignore"):
+    with Job(progress, "distortion"):
         basis = _sketched_basis(require_sketch(S, "S"), A)
     d, rank = basis.shape
     if rank == 0 or d == 0:

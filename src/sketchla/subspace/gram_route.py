@@ -21,8 +21,8 @@ from sketchla.subspace.whitener import Lead, Whitener, solve_upper
 DOUBLE_LIMITS = 3e7, 2e5
 SINGLE_LIMITS = 3e3, 5e2
 # A pivot below the first proposes a null vector; the last one kept must be above the second.
-_NULL_PIVOT = 1e-11
-_CLEAR_PIVOT = 1e-9
+_DOUBLE_PIVOTS = 1e-11, 1e-9
+_SINGLE_PIVOTS = 3e-5, 1e-3
 
 
 def _orthogonal_columns(gram: Array) -> Array | None:
@@ -66,11 +66,12 @@ def full_cholesky(unit: Array, lead: Lead | None = None) -> Whitener | None:
 def pivoted_cholesky(unit: Array, lead: Lead | None = None) -> tuple[Whitener, Array, Array]:
     """Factor the independent columns; also return proposed null vectors and their pivots."""
     n = len(unit)
-    upper, order, rank, _ = blas.lapack_routine("pstrf", unit.dtype)(unit, tol=_NULL_PIVOT)
-    if unit.diagonal().real.max() <= _NULL_PIVOT:
+    null_pivot, clear_pivot = _SINGLE_PIVOTS if is_single(unit.dtype) else _DOUBLE_PIVOTS
+    upper, order, rank, _ = blas.lapack_routine("pstrf", unit.dtype)(unit, tol=null_pivot)
+    if unit.diagonal().real.max() <= null_pivot:
         rank, order = 0, np.arange(1, n + 1)
     upper, order = np.triu(upper[:rank]), order.astype(np.intp) - 1
-    if rank == n or (rank and upper[-1, rank - 1].real ** 2 < _CLEAR_PIVOT):
+    if rank == n or (rank and upper[-1, rank - 1].real ** 2 < clear_pivot):
         raise Unsuitable("its condition is too high for a Gram matrix")
     image, R = np.empty_like(upper), np.asfortranarray(upper[:, :rank])
     image[:, order] = upper

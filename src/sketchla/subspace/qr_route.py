@@ -6,7 +6,7 @@ from scipy import linalg
 from sketchla._types import EPS, Array
 from sketchla.kernels import blas
 from sketchla.kernels.block import squared_norms
-from sketchla.rows import in_memory
+from sketchla.rows import blas_threads, in_memory
 from sketchla.rows.summaries import gram_matrix, triangular_factor
 from sketchla.sketches.base import Sketch
 from sketchla.subspace.design import Design, Ranged
@@ -25,10 +25,11 @@ from sketchla.subspace.whitener import Whitener, adjoint_product
 
 def robust_svd(a: Array) -> tuple[Array, Array, Array]:
     """Return the thin SVD, by the slower driver where the fast one does not converge."""
-    try:
-        u, values, vh = linalg.svd(a, full_matrices=False, check_finite=False)
-    except linalg.LinAlgError:
-        u, values, vh = linalg.svd(a, full_matrices=False, lapack_driver="gesvd")
+    with blas_threads(1) if a.size < 1 << 17 else blas_threads():
+        try:
+            u, values, vh = linalg.svd(a, full_matrices=False, check_finite=False)
+        except linalg.LinAlgError:
+            u, values, vh = linalg.svd(a, full_matrices=False, lapack_driver="gesvd")
     return u, values, vh
 
 

@@ -1,5 +1,6 @@
 """The choice of route: the cheapest that looks sound first, then ever stronger ones."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TypeVar
@@ -7,13 +8,14 @@ from typing import TypeVar
 import numpy as np
 
 from sketchla._checks import ConvergenceError, read_rng, require_memory
-from sketchla._types import EPS, Seed, single
-from sketchla.kernels.hashing import hashes
+from sketchla._types import EPS, Seed, is_single, single
+from sketchla.rows import blas_threads
 from sketchla.sketches.sparse import SparseStack
 from sketchla.subspace.costs import Costs, SketchPlan
 from sketchla.subspace.design import Design, Ranged, in_range
 from sketchla.subspace.factor import Factor, Start, Unsuitable, polish
-from sketchla.subspace.gram_route import factor_by_gram, full_cholesky, pivoted_cholesky
+from sketchla.subspace.gram_route import factor_by_gram
+from sketchla.subspace.probe import MODERATE, probe_condition
 from sketchla.subspace.qr_route import factor_by_sketch, factor_directly
 
 T = TypeVar("T")
@@ -21,7 +23,6 @@ Route = Callable[[Design, Ranged | None], tuple[Factor, Start | None]]
 
 # A float32 Gram matrix gains about two digits a pass up to this condition of the probe.
 _SINGLE_UP_TO = 600.0
-_GRAM_UP_TO = 3e7
 # Leverage scores are as accurate as the factor's defect is small.
 _EXACT_DEFECT = 5e-11
 
@@ -29,34 +30,6 @@ _EXACT_DEFECT = 5e-11
 def factor_bytes(n: int, itemsize: int) -> int:
     """Return the memory that an n×n factor takes while it is being made."""
     return 4 * n * n * itemsize
-
-
-def probe_condition(design: Design) -> float:
-    """Estimate the condition from about 2n rows; a clear loss of rank counts as moderate."""
-    m, n = design.rows.shape
-    count = min(m, 3 * n // 2 + 30)
-    edges = np.arange(count + 1) * m // count
-    jitter = hashes(0, np.arange(count)) % np.diff(edges).astype(np.uint64)
-    block = design.rows.take(edges[:-1] + jitter.astype(np.intp))
-    gram = np.zeros((n, n), design.dtype, order="F")
-    block.add_gram(gram, design.dtype)
-    squares = gram.diagonal().real * 1.0
-    if design.penalty is not None:
-        squares += design.penalty**2 * count / m
-    norms = np.sqrt(np.where(squares > 0, squares, 1.0))
-    gram /= np.outer(norms, norms)
-    np.fill_diagonal(gram, squares > 0)
-    if not np.isfinite(gram.sum()):
-        return 1e5
-    whitener = full_cholesky(gram)
-    largest, smallest = whitener.extremes() if whitener else (1.0, 0.0)
-    if smallest * _GRAM_UP_TO > largest:
-        return largest / smallest
-    try:
-        pivoted_cholesky(gram)
-    except Unsuitable:
-        return np.inf
-    return 1e5
 
 
 def _by_sketch(
@@ -83,25 +56,33 @@ def routes(
         f"the {n:,}×{n:,} factor of {rows.name}",
         "use fewer columns; lstsq on sparse input needs no factor",
     )
-    if method == "direct" or (auto and m * n * (n + 30) < 400_000 and not rows.is_dear):
+    small = m * n * (n + 30) < 2_500_000 or (n < 6 and not rows.is_large)
+    if method == "direct" or (auto and small and not rows.is_dear):
         yield factor_directly
         return
     costs = Costs(rows, k)
-    worth_probing = m >= 12 * n and costs.gram() > 1e-3 and not (rows.is_dear or rows.is_sparse)
-    cond = probe_condition(design) if worth_probing else 1e4
-    easy = worth_probing and cond < 1e5
-    if method == "gram" or (auto and cond < _GRAM_UP_TO):
-        seconds = costs.gram() + 2 * costs.step
-        in_single = costs.gram(single=True) + (2 if rows.dtype.itemsize == 4 else 5) * costs.step
-        use_single = cond < _SINGLE_UP_TO and in_single < seconds and not exact
-        seconds = in_single if use_single else seconds
-        rival = auto and n > 1000 and not exact and not rows.is_sparse
-        if not (rival and costs.plan_sketch(easy=easy).seconds < seconds):
-            if use_single:
-                yield partial(factor_by_gram, dtype=single(design.dtype))
+    in_double = costs.gram() + 2 * costs.step
+    # At large n only a float32 Gram matrix beats a sketch, so a float32 probe tells enough.
+    sketch_wins = (
+        auto
+        and n > 1000
+        and not (exact or rows.is_sparse)
+        and costs.plan_sketch(easy=False).seconds < in_double
+    )
+    cond = MODERATE
+    if m >= 12 * n and costs.gram() > 1e-3 and not (rows.is_dear or rows.is_sparse):
+        cond = probe_condition(design, single(design.dtype) if sketch_wins else design.dtype)
+    if method == "gram" or (auto and cond < math.inf):
+        digits = -math.log10(min(1e-9 * cond**2 + 1e-7, 0.5))
+        steps = max(2, (7 if is_single(rows.dtype) else 15) / digits)
+        in_single = costs.gram(single=True) + steps * costs.step
+        if cond < _SINGLE_UP_TO and in_single < in_double and not exact:
+            yield partial(factor_by_gram, dtype=single(design.dtype))
+        if not (sketch_wins and cond < MODERATE):
             yield partial(factor_by_gram, dtype=design.dtype)
     if method == "gram":
         return
+    easy = cond < MODERATE
     plan = costs.plan_sketch(easy=easy, exact=exact)
     if method == "sketch" or plan.seconds < costs.direct:
         generator = read_rng(rng)
@@ -112,6 +93,15 @@ def routes(
             yield partial(_by_sketch, stronger, 16, False, generator)
     if auto:
         yield factor_directly
+
+
+def run_route(route: Route, design: Design, b: Ranged | None) -> tuple[Factor, Start | None]:
+    """Run a route, with BLAS's own threads if the n×n work outweighs the passes that follow."""
+    n = design.rows.shape[1]
+    if n < 150 or (n < 2000 and n**3 < 100 * design.rows.entries):
+        return route(design, b)
+    with blas_threads():
+        return route(design, b)
 
 
 def first_success(
@@ -141,7 +131,7 @@ def exact_factor(design: Design) -> Factor:
     """Return a factor for which A·P is orthonormal to rounding. It depends on no seed."""
 
     def attempt(route: Route) -> Factor:
-        return make_exact(route(design, None)[0])
+        return make_exact(run_route(route, design, None)[0])
 
     candidates = routes(design, "auto", 0, 0, exact=True)
     return first_success(candidates, attempt, "auto", design.rows.name)

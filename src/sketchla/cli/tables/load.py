@@ -115,7 +115,7 @@ class _Loader:
         """Fill the spool, refusing the first row that cannot be used."""
         first_code = 1 + len(self.roles.numbers)
         step, sums = spooling.BATCH_CELLS // self.spool.width + 1, np.zeros(first_code - 1)
-        with Job(on_terminal(), "check") as job, np.errstate(all="ignore"):
+        with Job(on_terminal(), "check") as job:
             job.begin_pass(set(), self.count)
             for start in range(0, self.count, step):
                 batch, fit = self._fetch(start, min(start + step, self.count))

@@ -1,7 +1,11 @@
-"""The count of passes that a public call makes, and its progress bar."""
+"""The context of a public call: its count of passes, its progress bar and its BLAS threads."""
 
 from contextvars import ContextVar
 from typing import Any, Self
+
+import numpy as np
+
+from sketchla.rows.threads import blas_threads
 
 _current: ContextVar["Job | None"] = ContextVar("sketchla_job", default=None)
 
@@ -18,9 +22,16 @@ class Job:
     def __enter__(self) -> Self:
         self._outer = _current.get()
         self._token = _current.set(self)
+        self._limit = blas_threads(1)
+        self._limit.__enter__()
+        # NaN and overflow are found afterwards, from the sums.
+        self._quiet = np.errstate(all="ignore")
+        self._quiet.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._quiet.__exit__(None, None, None)
+        self._limit.__exit__()
         _current.reset(self._token)
         if self._bar is not None:
             self._bar.close()

@@ -1,0 +1,63 @@
+"""Reading chosen rows."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from sketchla._checks import require_memory
+from sketchla._types import Array, DType
+from sketchla.kernels.block import Block
+from sketchla.kernels.dense import CompiledDenseBlock
+from sketchla.rows import fold, threads
+from sketchla.rows.passes import collect
+from sketchla.rows.source import ArrayRows, Rows
+
+#: A factor for each chosen row, and the type of the result.
+Scaling = tuple[Array, DType]
+
+
+def _scaled(block: Block, scaling: Scaling | None, span: slice) -> Block:
+    return block.scaled(scaling[1], rows=scaling[0][span]) if scaling else block
+
+
+def _pick(
+    rows: Array, scalings: Sequence[Scaling | None], start: int, *blocks: Block
+) -> list[Block]:
+    span = slice(*np.searchsorted(rows, [start, start + blocks[0].shape[0]]))
+    return [
+        _scaled(block.take(rows[span] - start), scaling, span)
+        for block, scaling in zip(blocks, scalings, strict=True)
+    ]
+
+
+def _size(rows: Array, source: Rows) -> int:
+    return len(rows) * source.entries * source.dtype.itemsize // max(1, source.shape[0])
+
+
+def _from_memory(rows: Array, source: Rows, scaling: Scaling | None) -> Block:
+    fused = isinstance(source, ArrayRows) and source.is_zero_copy
+    whole = source.read(0, source.shape[0]) if fused else None
+    if not isinstance(whole, CompiledDenseBlock):
+        return _scaled(source.take(rows), scaling, slice(None))
+    factors, dtype = scaling or (np.ones(len(rows)), source.dtype)
+    out = np.empty((len(rows), source.shape[1]), dtype, order="F" if whole.by_columns else "C")
+    workers = max(1, min(threads.thread_count(), _size(rows, source) // fold.THREAD_BYTES))
+
+    def work(index: int, _: object) -> None:
+        span = slice(len(rows) * index // workers, len(rows) * (index + 1) // workers)
+        whole.gather_into(out[span], rows[span], factors[span])
+
+    threads.run_workers(work, workers)
+    return CompiledDenseBlock(out)
+
+
+def gather(rows: Array, *sources: Rows, scalings: Sequence[Scaling] | None = None) -> list[Block]:
+    """Return the same sorted rows of each source; only a dear source takes a pass."""
+    size = sum(_size(rows, source) for source in sources)
+    require_memory(2 * size, f"a sample of {len(rows):,} rows", "ask for fewer")
+    each = scalings or [None] * len(sources)
+    if not any(source.is_dear for source in sources):
+        return list(map(partial(_from_memory, rows), sources, each))
+    parts = collect(partial(_pick, rows, each), *sources)
+    return [pieces[0].join(pieces) for pieces in zip(*parts, strict=True)]
