@@ -9,13 +9,13 @@ import numpy as np
 def best(function, repeats=3):
     """Return the least time of a few calls, in seconds."""
     times = []
+    time.sleep(0.15)
     for _ in range(repeats):
         if times and times[0] > 0.005:
             time.sleep(0.15)  # lets the BLAS threads of the call before stop spinning
         start = time.perf_counter()
         function()
         times.append(time.perf_counter() - start)
-    time.sleep(0.15)
     return min(times)
 
 

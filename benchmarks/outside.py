@@ -67,8 +67,10 @@ def startup():
     figure("import", min(in_new_process(script)[0] for _ in range(3)), "s", 0.1, at_most=True)
     for call in ["lstsq(A, b)", "lstsq(A.copy('F'), b, method='sketch')", "gram(A, samples=99)"]:
         script = (
-            "import timeit, numpy as np, sketchla as sla; A = np.random.rand(100_000, 50); b = A[:, 0] ** 2;"
-            f"first, second = timeit.repeat(lambda: sla.{call}, number=1, repeat=2); print(first - second)"
+            "import timeit, numpy as np, sketchla as sla; "
+            "A = np.random.rand(100_000, 50); b = A[:, 0] ** 2;"
+            f"first, second = timeit.repeat(lambda: sla.{call}, number=1, repeat=2);"
+            "print(first - second)"
         )
         with tempfile.TemporaryDirectory() as cache:
             ever, *later = (in_new_process(script, NUMBA_CACHE_DIR=cache)[0] for _ in range(4))

@@ -118,7 +118,8 @@ def products():
         for (order, X), (_, Y) in zip(*map(orders, pair), strict=True):
             product = sla.matmul(X.T, Y, rtol=0.05)
             ours = best(lambda: sla.matmul(X.T, Y, rtol=0.05))
-            note = f"({product.samples} terms, error {np.linalg.norm(product.value - truth) / size:.3f})"
+            error = np.linalg.norm(product.value - truth) / size
+            note = f"({product.samples} terms, error {error:.3f})"
             label = f"matmul m {m:,}, n {n:,} {order}"
             exact_ratios[order].append(
                 compare(label, ours, "exact", best(lambda: X.T @ Y), note=note)

@@ -1,4 +1,4 @@
-"""Inputs that have broken other libraries, under every method, dense and sparse, small and stacked."""
+"""Inputs that have broken other libraries, under each method: dense, sparse, small and stacked."""
 
 import pickle
 

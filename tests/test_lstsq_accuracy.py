@@ -249,7 +249,7 @@ def peak_bytes(function):
 
 @pytest.mark.parametrize("order", "CF")
 def test_no_call_copies_the_matrix(order):
-    """A is 320 MB. What is allowed is a few blocks for each thread, and some numbers for each row."""
+    """A is 320 MB. A few blocks for each thread are allowed, and some numbers for each row."""
     from threadpoolctl import threadpool_limits
 
     rng = np.random.default_rng(11)

@@ -34,7 +34,7 @@ def times_power_of_two(values: Array, exponents: Array | int) -> Array:
         out = np.empty(values.shape, np.complex128)
         out.real, out.imag = (times_power_of_two(p, exponents) for p in (values.real, values.imag))
         return out
-    if np.abs(exponents).max(initial=0) < 1000:
+    if isinstance(exponents, int) and abs(exponents) < 1000:
         scaled: Array = values * np.ldexp(1.0, exponents)
         return scaled
     return np.ldexp(values, exponents, dtype=np.float64)
@@ -151,7 +151,8 @@ class Block(ABC):
     def row_norms(self) -> Array:
         """Return each row's norm at any scale; it is not finite where the row is not."""
         norms: Array = np.sqrt(self.row_squares())
-        if not is_single(self.dtype):
+        ordinary = norms.min(initial=1) > 1e-140 and norms.max(initial=1) < 1e140
+        if not (ordinary or is_single(self.dtype)):
             doubtful = np.flatnonzero(~((norms > 1e-140) & (norms < 1e140)))
             if doubtful.size:
                 rows = self.take(doubtful)

@@ -106,13 +106,15 @@ class DenseBlock(Block):
         out += sketch_matrix(targets, values, len(out)) @ self.data
 
     def add_gram(self, out: Array, dtype: DType) -> None:
-        # A sum for each block keeps rounding from building up along the whole matrix.
-        part = np.zeros(out.shape, dtype, order="F")
+        # Narrow matrices are the long ones: a sum for each block keeps rounding from building up.
+        in_place = dtype == out.dtype and len(out) >= 256
+        part = out if in_place else np.zeros(out.shape, dtype, order="F")
         copies = dtype != self.dtype or dtype.kind == "c"
         rows = max(512, _CACHE_BYTES // (1 + self.data[:1].nbytes)) if copies else self.shape[0]
         for _, tile in self.tiles(rows):
             blas.add_gram(part, tile.data)
-        out += part
+        if not in_place:
+            out += part
 
     def add_cross(self, out: Array, other: Block) -> None:
         if sparse.issparse(other.data):

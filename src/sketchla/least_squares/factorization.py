@@ -297,7 +297,6 @@ def factor(
     """
     model = read_model(A, weights, ridge, intercept, rcond)
     with Job(progress, "factor"):
-        # Planned for several solves, which favours a better factor over a cheaper one.
-        solver = choose_solver(model, choice(method, "method", METHODS), 8, rng)
+        solver = choose_solver(model, choice(method, "method", METHODS), None, rng)
         solver.prepare()
     return Factorization(model, solver)

@@ -31,6 +31,12 @@ class Diagonal:
             scales = np.ones(n)
             if self.overlaps is not None:
                 scales[:-1] /= np.sqrt(np.maximum(1 - np.abs(self.overlaps[:, 0]) ** 2, 1e-4))
+            if n > design.rows.shape[0]:
+                # Most singular values equal √ridge, and scaling would spread them: so scale only
+                # the columns that are larger than a typical one of the others.
+                sizes = (self.norms / design.units / scales)[: n - design.has_ones]
+                typical = np.median(sizes) * 2 * (n / design.rows.shape[0]) ** 0.5
+                scales[: len(sizes)] *= np.minimum(sizes / typical, 1)
         else:
             scales = self.norms / design.units
             if design.zero is not None:
@@ -93,11 +99,11 @@ class IterativeSystem(TallSystem):
         return image, np.where(null, 0, curvature)
 
     def _finished(self, step: Array, gradient: Array, _: Array, gain: Array) -> Array:
-        left = squared_norms(gradient) / (self.squares + 1e-300)
-        split = np.sqrt((gain / self._inverse_t + left) / self.a_squares)
+        left, squares = squared_norms(gradient), self._predicted_squares(gain) + 1e-300
+        split = np.sqrt((gain / self._inverse_t + left / (self.squares + 1e-300)) / self.a_squares)
         self._best = np.fmin(self._best, split)
-        squares = self._predicted_squares(gain)
-        predicted = self._bound(self.x, gradient, squares, squares)
+        # The norm of the new x is not trusted here: it grows if the iteration diverges.
+        predicted = np.sqrt(np.minimum(left / squares, squares / self._inverse_t) / self.a_squares)
         done: Array = (predicted <= self.accuracy.aim / 2) | (self._best <= self.accuracy.aim)
         return done
 

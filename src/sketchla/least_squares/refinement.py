@@ -117,7 +117,7 @@ def conjugate_gradients(
     whitened = preconditioner.whiten(gradient)
     size = squared_norms(whitened)
     floor, active = size * reduction**2, size > 0
-    direction = preconditioner.unwhiten(whitened)
+    direction = preconditioner.unwhiten(whitened).copy()
     step, gain = np.zeros_like(gradient), np.zeros_like(size)
     best_step, best_size = step, size
     for _ in range(steps):
@@ -131,11 +131,12 @@ def conjugate_gradients(
         done = (size <= floor) | finished(step, gradient, size, gain)
         # On a singular system the iteration diverges once only rounding is left: keep the best.
         better = active & (done | (size < best_size))
-        best_step, best_size = np.where(better, step, best_step), np.minimum(size, best_size)
+        best_step = step if better.all() else np.where(better, step, best_step)
+        best_size = np.minimum(size, best_size)
         active &= ~done
         if not active.any():
             break
-        direction = np.where(
-            active, preconditioner.unwhiten(whitened) + size / before * direction, 0
-        )
+        direction *= size / before
+        direction += preconditioner.unwhiten(whitened)
+        direction[:, ~active] = 0
     return best_step

@@ -252,7 +252,7 @@ class IterativeSolver(Solver):
         assert self._diagonal is not None
         steps = min(200 + 40 * min(self.model.a.shape), 50_000)
         if self._fallback:
-            steps = int(self._seconds / Costs(self.model.a, b.shape[1]).step)
+            steps = int(0.6 * self._seconds / Costs(self.model.a, b.shape[1]).step)
         targets = Ranged(weighted_targets(self.model, b))
         system = in_range(partial(IterativeSystem, self._diagonal, targets, accuracy, steps))
         return _tall_solution(system, refine(system, system.accuracy))
@@ -264,8 +264,10 @@ def _factoring_solver(model: Model, method: str, k: int, rng: Seed) -> Solver:
     return TallSolver(model, tall_design(model), method, k, rng)
 
 
-def choose_solver(model: Model, method: str, k: int, rng: Seed) -> Solver:
-    """Return the solver for a model with about k right-hand sides."""
+def choose_solver(model: Model, method: str, sides: int | None, rng: Seed) -> Solver:
+    """Return the solver for one solve with this many right-hand sides, or for many solves."""
+    # Planning for several sides favours a better factor over a cheaper one.
+    once, k = sides is not None, 8 if sides is None else sides
     a, rng = model.a, None if rng is None else read_rng(rng)
     if a.shape[0] == 0 or a.shape[1] + model.intercept == 0:
         return Solver(model)
@@ -277,7 +279,9 @@ def choose_solver(model: Model, method: str, k: int, rng: Seed) -> Solver:
         if factor_bytes(min(a.shape), double(a.dtype).itemsize) > memory_limit() / 2:
             return IterativeSolver(model, None, 0.0)
         seconds = Costs(WideDesign(model).rows if model.is_wide else a).gram()
-        if seconds > max(_SLOW_FACTOR, 300 * Costs(a, k).step):
+        step = Costs(a, k).step
+        # A single ridge fit has no rank to find and no standard errors, so it loses nothing.
+        if seconds > (50 * step if model.ridge and once else max(_SLOW_FACTOR, 300 * step)):
             return IterativeSolver(
                 model, partial(_factoring_solver, model, method, k, rng), seconds
             )

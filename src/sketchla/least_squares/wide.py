@@ -21,7 +21,10 @@ from sketchla.subspace.wide_range import UnitColumns
 
 def safe_norms(columns: Array) -> Array:
     """Return the norm of each column of a small matrix, at any scale."""
-    return DenseBlock(columns.T).row_norms()
+    if columns.size > 500:
+        return DenseBlock(columns.T).row_norms()
+    norms: Array = np.hypot.reduce(np.abs(columns), axis=0, initial=0)
+    return norms
 
 
 def _adjoint(block: Block, x: Block) -> tuple[Array]:
@@ -45,9 +48,11 @@ class WideSystem(System):
     columns. A ridge appends the columns √ridge·I to A.
     """
 
-    def _set_errors(self, projected: Array, unit_x: Array, b: Array, columns: int) -> None:
+    b_norms: Array
+
+    def _set_errors(self, projected: Array, unit_x: Array, columns: int) -> None:
         self.remaining = safe_norms(projected)
-        scale = np.hypot(columns**0.5 * safe_norms(unit_x), safe_norms(b))
+        scale = np.hypot(columns**0.5 * safe_norms(unit_x), self.b_norms)
         self.errors = np.where(self.remaining == 0, 0, self.remaining / scale)
 
     @abstractmethod
@@ -67,6 +72,7 @@ class FactoredWideSystem(WideSystem):
         b = b * self.first_scale
         self.scale = reciprocal_power_of_two(np.abs(b * self.units / self.norms).max(axis=0))
         self.b = b * self.scale
+        self.b_norms = safe_norms(self.b)
         self.x = np.zeros((len(column_norms), b.shape[1]), self.design.dtype)
         self.slack = np.zeros_like(self.b, self.design.dtype)
         self._assess(self.b.astype(self.design.dtype))
@@ -81,7 +87,7 @@ class FactoredWideSystem(WideSystem):
             residual = residual - self.design.penalty[:, None] / self.units * self.slack
         null = self.factor.null
         self.projected = null.remove_from_user(residual) if null else residual
-        self._set_errors(self.projected, self.x * self.column_norms, self.b, self.filled)
+        self._set_errors(self.projected, self.x * self.column_norms, self.filled)
 
     def _finished(self, _: Array, gradient: Array, __: Array, ___: Array) -> Array:
         left = safe_norms(gradient * self.norms / self.units)
@@ -136,6 +142,7 @@ class GradedWideSystem(WideSystem):
         self.parts, self.n = parts, n
         self.scale = reciprocal_power_of_two(np.abs(b).max(axis=0))
         self.b = b * self.scale
+        self.b_norms = safe_norms(self.b)
         self.x = np.zeros((len(parts.matrix), b.shape[1]), parts.matrix.dtype)
         if not parts.values.size:
             return
@@ -160,7 +167,7 @@ class GradedWideSystem(WideSystem):
         matrix = self.parts.matrix
         self.residual = self.b - DenseBlock(matrix).adjoint(DenseBlock(self.x))[0]
         projected = adjoint_product(self.parts.right, self.residual)
-        self._set_errors(projected, self.x, self.b, int(matrix.any(axis=1).sum()))
+        self._set_errors(projected, self.x, int(matrix.any(axis=1).sum()))
 
     def correct(self, active: Array, *, plain: bool) -> None:
         norms = self.parts.norms[:, None]

@@ -177,7 +177,7 @@ def gram(
     Examples
     --------
     >>> import numpy as np, sketchla as sla
-    >>> X = np.random.default_rng(0).random((50_000, 300))
+    >>> X = np.random.default_rng(0).random((50_000, 500))
     >>> p = sla.gram(X, rtol=0.05, rng=0)
     >>> p.exact, bool(np.linalg.norm(p.value - X.T @ X) < 0.05 * np.linalg.norm(X.T @ X))
     (False, True)

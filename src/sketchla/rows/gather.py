@@ -56,7 +56,7 @@ def gather(rows: Array, *sources: Rows, scalings: Sequence[Scaling] | None = Non
     """Return the same sorted rows of each source; only a dear source takes a pass."""
     size = sum(_size(rows, source) for source in sources)
     require_memory(2 * size, f"a sample of {len(rows):,} rows", "ask for fewer")
-    each = scalings or [None] * len(sources)
+    each: Sequence[Scaling | None] = scalings or [None] * len(sources)
     if not any(source.is_dear for source in sources):
         return list(map(partial(_from_memory, rows), sources, each))
     parts = collect(partial(_pick, rows, each), *sources)

@@ -153,8 +153,7 @@ def per_row(
     Given its type as `lazy`, a vector made from Dask input stays a Dask array.
     """
     function = partial(_without_start, function)
-    leaves = [leaf for source in sources for leaf in source.leaves()]
-    if lazy is not None and any(leaf.is_distributed for leaf in leaves):
+    if lazy is not None and any(leaf.is_distributed for s in sources for leaf in s.leaves()):
         from sketchla.rows.dask import vector_on_dask
 
         return vector_on_dask(

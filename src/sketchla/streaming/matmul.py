@@ -32,7 +32,10 @@ class _Kept:
         priority = np.concatenate([self.priority, other.priority])
         chosen, threshold = _highest(priority, s, max(self.threshold, other.threshold))
         pairs = zip(self._arrays(), other._arrays(), strict=True)
-        left, right, size, survival = (np.concatenate(pair)[chosen] for pair in pairs)
+        own, theirs = chosen[chosen < len(self.size)], chosen[chosen >= len(self.size)]
+        left, right, size, survival = (
+            np.concatenate([first[own], second[theirs - len(first)]]) for first, second in pairs
+        )
         return _Kept(left, right, size, survival, priority[chosen], threshold)
 
     def _arrays(self) -> tuple[Array, ...]:

@@ -71,7 +71,9 @@ class Costs:
 
     def qr(self, m: int) -> float:
         """The QR of m dense rows in memory."""
-        return self.blas(2.0 * self.n**2 * max(m - self.n / 3, 0), self.n, 450) * 1.15
+        return self.blas(2.0 * self.n**2 * max(m - self.n / 3, 0), self.n, 110) + (
+            m * self.n * 6e-10
+        )
 
     @property
     def direct(self) -> float:

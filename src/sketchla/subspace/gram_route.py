@@ -23,6 +23,7 @@ SINGLE_LIMITS = 3e3, 5e2
 # A pivot below the first proposes a null vector; the last one kept must be above the second.
 _DOUBLE_PIVOTS = 1e-11, 1e-9
 _SINGLE_PIVOTS = 3e-5, 1e-3
+_TOO_HIGH = "its condition is too high for a Gram matrix"
 
 
 def _orthogonal_columns(gram: Array) -> Array | None:
@@ -58,9 +59,15 @@ def _unit_gram(gram: Array, norms: Array) -> tuple[Array, Lead | None]:
 
 
 def full_cholesky(unit: Array, lead: Lead | None = None) -> Whitener | None:
-    """Factor a scaled Gram matrix, if it is positive definite."""
+    """Factor a scaled Gram matrix; return None if it may have a null space."""
     R, failed = blas.lapack_routine("potrf", unit.dtype)(unit) if unit.size else (unit, 0)
-    return None if failed else Whitener(R, R, None, lead)
+    if not failed:
+        return Whitener(R, R, None, lead)
+    null_pivot, clear_pivot = _SINGLE_PIVOTS if is_single(unit.dtype) else _DOUBLE_PIVOTS
+    pivots = R.diagonal()[: failed - 1].real ** 2
+    if np.count_nonzero((pivots > null_pivot) & (pivots < clear_pivot)) > 2:
+        raise Unsuitable(_TOO_HIGH)  # the pivots fade away, so pivoting would find no gap
+    return None
 
 
 def pivoted_cholesky(unit: Array, lead: Lead | None = None) -> tuple[Whitener, Array, Array]:
@@ -72,7 +79,7 @@ def pivoted_cholesky(unit: Array, lead: Lead | None = None) -> tuple[Whitener, A
         rank, order = 0, np.arange(1, n + 1)
     upper, order = np.triu(upper[:rank]), order.astype(np.intp) - 1
     if rank == n or (rank and upper[-1, rank - 1].real ** 2 < clear_pivot):
-        raise Unsuitable("its condition is too high for a Gram matrix")
+        raise Unsuitable(_TOO_HIGH)
     image, R = np.empty_like(upper), np.asfortranarray(upper[:, :rank])
     image[:, order] = upper
     null = np.empty((n, n - rank), unit.dtype)
@@ -85,7 +92,7 @@ def _checked(design: Design, norms: Array, whitener: Whitener, dtype: DType) -> 
     limit, doubtful = SINGLE_LIMITS if is_single(dtype) else DOUBLE_LIMITS
     largest, smallest = whitener.extremes()
     if not smallest > largest * max(1 / limit, 3 * design.cutoff):
-        raise Unsuitable("its condition is too high for a Gram matrix")
+        raise Unsuitable(_TOO_HIGH)
     cond = largest / smallest
     defect = (EPS32 if is_single(dtype) else 2 * EPS) * cond**2
     factor = Factor(design, norms, whitener, "gram", largest, cond, defect)
@@ -125,8 +132,8 @@ def factor_by_gram(design: Design, b: Ranged | None, dtype: DType) -> tuple[Fact
     if design.penalty is not None:
         np.fill_diagonal(gram, squares + design.penalty**2)
     unit, lead = _unit_gram(gram, norms)
+    whitener = full_cholesky(unit, lead)
     try:
-        whitener = full_cholesky(unit, lead)
         if whitener is None:
             raise Unsuitable("its Gram matrix is singular")
         factor = _checked(design, norms, whitener, dtype)

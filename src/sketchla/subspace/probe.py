@@ -36,11 +36,11 @@ def probe_condition(design: Design, dtype: DType) -> float:
     gram *= scales[:, None]
     gram = np.multiply(gram, scales, dtype=dtype)
     np.fill_diagonal(gram, squares > 0)
-    whitener = full_cholesky(gram)
-    largest, smallest = whitener.extremes() if whitener else (1.0, 0.0)
-    if smallest * (SINGLE_LIMITS if is_single(dtype) else DOUBLE_LIMITS)[0] > largest:
-        return largest / smallest
     try:
+        whitener = full_cholesky(gram)
+        largest, smallest = whitener.extremes() if whitener else (1.0, 0.0)
+        if smallest * (SINGLE_LIMITS if is_single(dtype) else DOUBLE_LIMITS)[0] > largest:
+            return largest / smallest
         pivoted_cholesky(gram)
     except Unsuitable:
         return np.inf

@@ -79,7 +79,10 @@ def _by_cholesky(
     gram, *right = gram_matrix(sources[0], sources[1:])
     gram /= np.outer(norms, norms)
     np.fill_diagonal(gram, 1 if design.zero is None else ~design.zero)
-    whitener = full_cholesky(gram)
+    try:
+        whitener = full_cholesky(gram)
+    except Unsuitable:
+        return None
     largest, smallest = whitener.extremes() if whitener else (1.0, 0.0)
     if whitener is None or not smallest > largest * max(1e-5, 4 * design.cutoff):
         return None
