@@ -12,6 +12,7 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(variable, None)
 
 import outside  # noqa: E402
+import quality  # noqa: E402
 import survey  # noqa: E402
 import targets  # noqa: E402
 from threadpoolctl import threadpool_info  # noqa: E402
@@ -23,6 +24,7 @@ SUITES = {
         *(targets.sketches, targets.leverage, targets.growth, targets.estimators),
         *(outside.dask, outside.files, outside.startup, outside.gpu),
         *(survey.shapes, survey.interfaces, survey.others),
+        *(quality.distortion, quality.guarantees),
     ]
 }
 
