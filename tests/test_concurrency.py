@@ -15,7 +15,7 @@ from reference import conditioned, relative_error
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import sketchla as sla
-from sketchla.rows import as_rows, collect, fold, threads
+from sketchla.rows import Job, as_rows, collect, fold, threads
 
 SETUP = """
 import sys, numpy as np, sketchla as sla
@@ -139,3 +139,23 @@ def test_progress_bar(capsys):
     for call in calls:
         call()
         assert "pass 1" in capsys.readouterr().err
+
+
+def test_overlapping_calls_leave_blas_to_the_user():
+    def counts():
+        return [
+            library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"
+        ]
+
+    def limited():
+        with threadpool_limits(1):
+            return counts()
+
+    before, first, second = counts(), Job(), Job()
+    with ThreadPoolExecutor(1) as other:
+        first.__enter__()
+        other.submit(second.__enter__).result()
+        first.__exit__()
+        other.submit(second.__exit__).result()
+        assert counts() == before
+        assert set(other.submit(limited).result()) == {1}

@@ -313,6 +313,9 @@ CONTAINERS = {
     "frame": pd.DataFrame,
     "mixed frame": lambda A: pd.DataFrame(A).astype({0: bool, 1: "Int64"}),
     "sparse frame": lambda A: pd.DataFrame(A).astype(pd.SparseDtype(float, 0)),
+    "mixed sparse frame": lambda A: pd.DataFrame(A).astype(
+        {0: pd.SparseDtype(bool, False), 1: pd.SparseDtype(float, 0)}
+    ),
     "int64 indices": wide_indices,
     **{name: getattr(sparse, f"{name}_matrix") for name in ["csc", "coo", "lil", "dok", "bsr"]},
 }
@@ -381,3 +384,10 @@ def test_an_intercept_alone_is_the_mean():
     fit = sla.lstsq(np.empty((200, 0)), b, intercept=True)
     assert fit.intercept == pytest.approx(99.5)
     assert fit.standard_errors(intercept=True)[1] == pytest.approx(b.std(ddof=1) / 200**0.5)
+
+
+def test_weights_at_any_scale():
+    for scale in (1e-300, 1e200):
+        assert_allclose(sla.lstsq(T, B, weights=np.full(3, scale)).x, X)
+    with pytest.raises(ValueError, match="A underflows once weighted"):
+        sla.lstsq(T * 1e-200, B, weights=np.full(3, 1e-300))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from reference import conditioned, qr_leverage
+from reference import conditioned, exact_solution, qr_leverage
 from scipy import io, linalg, sparse
 
 import sketchla as sla
@@ -27,7 +27,8 @@ def test_exact_scores_match_qr(cond, dtype, layout, both_paths):
 
 def test_short_sparse_rows_use_quadratic_forms(both_paths):
     rng = np.random.default_rng(1)
-    A = sparse.random_array((4000, 150), density=0.02, rng=rng, dtype=complex)
+    entries = rng.standard_normal((4000, 300)).view(complex)
+    A = sparse.csr_array(entries * (rng.random((4000, 150)) < 0.02))
     assert_allclose(sla.leverage_scores(A), qr_leverage(A), rtol=0, atol=1e-10)
 
 
@@ -80,3 +81,18 @@ def test_rtol_gives_exact_scores_where_they_are_cheaper():
     scores = sla.leverage_scores(A, rtol=0.1)
     assert scores.dtype == np.float32
     assert_allclose(scores, qr_leverage(A.astype(float)), rtol=1e-6)
+
+
+def test_two_nearly_collinear_pairs():
+    for seed in range(20):
+        u, e, v, f = np.random.default_rng(seed).standard_normal((4, 400))
+        A = np.column_stack([u, u + 1e-9 * e, v, v + 1e-9 * f])
+        assert_allclose(sla.leverage_scores(A), qr_leverage(A), rtol=0, atol=1e-14 * 2e9)
+
+
+@pytest.mark.parametrize(("size", "ridge"), [(1.7e15, 1.0), (1.7e9, 1e-9), (1.0, 1.0)])
+def test_wide_with_a_ridge_and_one_huge_column(size, ridge):
+    A = np.random.default_rng(5).standard_normal((6, 9))
+    A[:, 0] = size * (1 + 1e-3 * A[:, 0])
+    expected = exact_solution(A, np.ones(6), ridge=ridge)[2]
+    assert_allclose(sla.factor(A, ridge=ridge).leverage_scores(), expected, atol=1e-10)

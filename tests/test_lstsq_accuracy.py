@@ -5,6 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from reference import backward_error, conditioned, dense, relative_error
 from scipy import io, linalg, sparse
 
@@ -117,7 +118,7 @@ def test_ill_conditioned_and_rank_deficient_with_wild_units():
     for method in ["auto", "direct", "sketch"]:
         fit = check_accuracy(A, b, method)
         assert fit.rank == 8
-        np.testing.assert_allclose(fit.x, expected, rtol=1e-4)
+        assert_allclose(fit.x, expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize("shape", [(4000, 12), (12, 12)])
@@ -156,14 +157,10 @@ def test_nist(data, name):
     A, y, certified, errors = read_nist(data / "nist" / f"{name}.dat")
     tolerance = 10 ** (1.5 - NIST_QR_DIGITS[name])
     fit = sla.lstsq(A, y)
-    np.testing.assert_allclose(fit.x, certified, rtol=tolerance)
-    np.testing.assert_allclose(
-        sla.StreamingLstsq().update(A, y).result().x, certified, rtol=tolerance
-    )
+    assert_allclose(fit.x, certified, rtol=tolerance)
+    assert_allclose(sla.StreamingLstsq().update(A, y).result().x, certified, rtol=tolerance)
     # The exact fits are certified with errors of zero.
-    np.testing.assert_allclose(
-        fit.standard_errors(), errors, rtol=1e-6, atol=1e-8 * (not errors.any())
-    )
+    assert_allclose(fit.standard_errors(), errors, rtol=1e-6, atol=1e-8 * (not errors.any()))
 
 
 COLLECTION = {
@@ -267,3 +264,31 @@ def test_no_call_copies_the_matrix(order):
     with threadpool_limits(2):
         for call in calls:
             assert peak_bytes(call) < 40e6 + 12 * b.nbytes
+
+
+@pytest.mark.parametrize("m", [200, 20_000])
+def test_float32_polynomials(m):
+    for seed in range(10):
+        t = np.random.default_rng(seed).uniform(0, 10, m)
+        check_accuracy(np.vander(t, 10).astype("f"), np.sin(t).astype("f"), "auto", 5e-7)
+
+
+@pytest.mark.parametrize("redundant", [0, 1, 5])
+@pytest.mark.parametrize("intercept", [False, True])
+def test_iterative_route_on_badly_scaled_columns(redundant, intercept):
+    rng = np.random.default_rng(12)
+    A = rng.integers(-9, 9, (3000, 150)) * (rng.random((3000, 150)) < 0.05)
+    A = np.hstack([A, A[:, :redundant] + A[:, 9 : 9 + redundant], np.zeros((3000, 1))])
+    A, b = sparse.csr_array(A * 2.0 ** rng.integers(-12, 12, A.shape[1])), rng.random(3000)
+    fit, truth = (sla.lstsq(A, b, intercept=intercept, method=m) for m in ("iterative", "direct"))
+    assert_allclose(fit.x, truth.x, rtol=1e-7)
+
+
+def test_iterative_route_with_a_large_mean():
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        u, v, noise = rng.integers(-9, 9, (3, 60))
+        A = np.column_stack([u, v, u + v, np.eye(4)[np.arange(60) % 4], np.full(60, 0.1)])
+        fit = sla.lstsq(A, 2.0**20 + noise / 2**27, intercept=True, method="iterative")
+        # Rounding in b's own size allows 2⁻³² here.
+        assert_allclose(fit.x, sla.lstsq(A, noise / 2**27, intercept=True).x, rtol=0, atol=1e-9)

@@ -235,7 +235,7 @@ def test_vectors_follow_numpy():
 def test_any_sketch(kind):
     A, B = operands("varied")
     S = kind(30, 200, rng=0)
-    product = sla.matmul(sparse.csr_array(A), B, sketch=S)
+    product = sla.matmul(sparse.csr_array(A), B, sketch=S, balanced=True)
     assert_allclose(dense(product.value), A @ S.toarray().T @ S.toarray() @ B)
     assert (product.error, product.samples) == (None, 30)
     with pytest.raises(ValueError, match="no error estimate"):
@@ -268,3 +268,27 @@ def test_a_zero_probability_is_allowed_only_on_a_zero_term():
 def test_bad_options(options, message):
     with pytest.raises(ValueError, match=message):
         sla.matmul([1, 2], [3, 4], **options)
+
+
+def test_rtol_holds_when_large_terms_cancel(always_sample):
+    a = np.concatenate([[1e8, 2.1e8, -3.1e8], np.random.default_rng(0).random(20_000)])
+    _, squares, products = estimates(a, np.ones(len(a)), 20, rtol=0.05)
+    assert squares.max() <= (0.05 * a.sum()) ** 2 and not products[0].exact
+
+
+def test_long_exact_products_in_single_precision():
+    column = np.full((3_000_000, 2), 0.3, np.float32)
+    truth = 3e6 * float(column[0, 0]) ** 2
+    assert_allclose(sla.gram(sparse.csr_array(column), rtol=1e-6).value, truth, rtol=1e-6)
+    assert_allclose(sla.matmul(column.T, column[:, 0], rtol=1e-4).value, truth, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [("f", 1e12), ("d", 1e100)])
+def test_small_columns_keep_their_entries_and_errors(dtype, scale):
+    X, units = np.random.default_rng(0).uniform(1, 2, (900, 2)), np.array([scale, 1 / scale])
+    options = {"samples": 99, "probabilities": "uniform", "rng": 0}
+    scaled, plain = sla.gram((X * units).astype(dtype), **options), sla.gram(X, **options)
+    assert_allclose(scaled.value, plain.value * np.outer(units, units), rtol=1e-5)
+    assert_allclose(
+        scaled.standard_errors(), plain.standard_errors() * np.outer(units, units), rtol=1e-4
+    )

@@ -183,3 +183,11 @@ def test_clear_errors(tmp_path):
             sla.lstsq(path, B)
     with pytest.raises(TypeError, match="must hold numbers, not object"):
         sla.lstsq(saved(tmp_path, "objects", A.astype(object)), B)
+
+
+def test_a_file_beside_a_dask_array_and_mixed_chunks(tmp_path):
+    assert_agrees(saved(tmp_path, "a", A), da.from_array(B, 1300), WEIGHTS)
+    mixed = da.from_array(A, (700, 4)).map_blocks(
+        lambda chunk: sparse.csr_array(chunk) if chunk.shape == (700, 3) else chunk, meta=A[:0]
+    )
+    assert_allclose(sla.gram(mixed, samples=99, rng=0).value, sla.gram(A, samples=99, rng=0).value)

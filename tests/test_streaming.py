@@ -103,3 +103,28 @@ def test_matmul_does_not_depend_on_the_blocks_or_the_scale():
     tiny = sla.StreamingMatmul(50, rng=0).update(X.T * 1e-200, X * 1e200).result()
     assert tiny.error == pytest.approx(whole.result().error, rel=0.5)
     assert copy.deepcopy(whole).merge(whole).result().samples == 50
+
+
+@pytest.mark.parametrize("cut", [*range(1, 50, 4), 300, 477])
+def test_a_constant_column_stays_null_across_a_merge(cut):
+    rng = np.random.default_rng(4)
+    A, b = np.column_stack([rng.random((900, 2)), np.full(900, 0.1)]), rng.random(900)
+    first, second = (sla.StreamingLstsq(intercept=True) for _ in range(2))
+    fit = first.update(A[:cut], b[:cut]).merge(second.update(A[cut:], b[cut:])).result()
+    assert fit.rank == 3
+    assert_allclose(fit.x, sla.lstsq(A, b, intercept=True).x, rtol=1e-10)
+
+
+def test_a_light_outlier_does_not_set_the_centre():
+    u = np.random.default_rng(5).random(900)
+    stream = sla.StreamingLstsq(intercept=True).update(
+        np.full(300, 1e15), np.full(300, 2e15), np.full(300, 1e-40)
+    )
+    fit = stream.update(u, 2 * u + 1).result()
+    assert_allclose([*fit.x, fit.intercept], [2, 1], rtol=1e-12)
+
+
+def test_matmul_that_dropped_terms_is_not_exact():
+    a = np.concatenate([np.full(10, 1e6), np.ones(1000)])
+    product = sla.StreamingMatmul(10, rng=0).update(a, a**0).result()
+    assert not product.exact and product.error > 100

@@ -48,6 +48,8 @@ def everything(put, A, b, w):
             for m in ["direct", "gram", "sketch", "iterative"]
         ],
         sla.lstsq(put(A.T), np.arange(6, dtype=A.dtype)).x,
+        sla.lstsq(put(A.T), np.arange(6, dtype=A.dtype), intercept=True).x,
+        sla.matmul(A.T, put(A, "B"), rtol=1e-6).value,
         sla.sketch_and_solve(a, b, eps=0.2, rng=0).x,
     ]
 
@@ -104,3 +106,14 @@ def test_cpu_tensors_share_memory_and_refusals_name_the_remedy():
         sla.leverage_scores(tensor.clone().requires_grad_())
     with pytest.raises(TypeError, match="sparse tensor"):
         sla.leverage_scores(tensor.to_sparse())
+
+
+def test_the_matrix_never_comes_to_the_host(monkeypatch):
+    from sketchla.kernels import tensor
+
+    sizes, to_host = [], tensor._to_host
+    monkeypatch.setattr(tensor, "_to_host", lambda t: sizes.append(t.numel()) or to_host(t))
+    rng = np.random.default_rng(3)
+    A, (b, w) = rng.random((700, 6)), rng.random((2, 700))
+    everything(lambda array, name="A": tensor_rows(torch.as_tensor(array), name), A, b, w)
+    assert max(sizes) <= len(A)

@@ -5,7 +5,7 @@ arrays, so the algorithms above never learn how or where the rows are stored.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -118,6 +118,12 @@ class Block(ABC):
 
         The rounding in Aᴴr does not grow with the number of rows: it limits a solve's accuracy.
         """
+
+    def mapped(self, dtype: DType, function: Callable[..., Any], *constants: Array) -> "Block":
+        """Return function(dense entries, *constants), which may use only operators and indexing."""
+        from sketchla.kernels.dense import DenseBlock
+
+        return DenseBlock(function(self.dense(dtype), *constants))
 
     def adjoint(self, b: "Block") -> tuple[Array, Array]:
         """Return Aᴴb and the squared column norms of b, as accurately as `residual` does."""

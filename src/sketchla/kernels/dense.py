@@ -117,7 +117,7 @@ class DenseBlock(Block):
             out += part
 
     def add_cross(self, out: Array, other: Block) -> None:
-        if sparse.issparse(other.data):
+        if not isinstance(other, DenseBlock):
             other.add_cross(out.T, self)
         else:
             blas.add_product(out, self.data.T, other.dense(out.dtype))

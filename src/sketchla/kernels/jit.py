@@ -8,22 +8,24 @@ import numba
 Kernel = Callable[..., Any]
 
 # No fast-math flag is set: they hide NaN or undo compensated sums. Vector code is explicit.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+# Kernels allocate nothing, so they are spared the runtime's reference counts.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
-def kernel(function: Kernel, *, allocates: bool = False) -> Kernel:
-    """Compile on first call, without the GIL, and cache on disk where that is possible."""
+def kernel(function: Kernel) -> Kernel:
+    """Compile on first call, without the GIL, and cache on disk where that is possible.
+
+    The cache does not notice edits to other files: after changing `simd.py`, delete `__pycache__`.
+    """
     compiled: Kernel
     try:
-        compiled = numba.njit(cache=True, _nrt=allocates, **_OPTIONS)(function)
+        compiled = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # no folder is writable
-        compiled = numba.njit(_nrt=allocates, **_OPTIONS)(function)
+        compiled = numba.njit(**_OPTIONS)(function)
     return compiled
 
 
 def inline(function: Kernel) -> Kernel:
     """Compile a helper that only kernels call."""
-    compiled: Kernel = numba.njit(
-        forceinline=True, _nrt=False, no_cpython_wrapper=True, **_OPTIONS
-    )(function)
+    compiled: Kernel = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
     return compiled

@@ -1,6 +1,6 @@
 """Blocks on a PyTorch device. The rows stay there; only small results come to the host."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -98,6 +98,9 @@ class TensorBlock(Block):
         if columns is not None:
             out = out * self._upload(columns)
         return type(self)(out.to(_TORCH_TYPES[dtype.char]))
+
+    def mapped(self, dtype: DType, function: Callable[..., Any], *constants: Array) -> Block:
+        return type(self)(function(self._as(dtype), *map(self._upload, constants)))
 
     def _squares(self, axis: int) -> Array:
         wide = _TORCH_TYPES[double(self.dtype).char]

@@ -10,7 +10,7 @@ from sketchla._checks import choice, overflow
 from sketchla._types import COMPLEX128, Array, DType, MatrixLike, Seed, real
 from sketchla.least_squares.refinement import accuracy_for
 from sketchla.least_squares.result import LstsqResult
-from sketchla.least_squares.solvers import Solution, Solver, TallSolver, choose_solver
+from sketchla.least_squares.solvers import EmptySolver, Solution, Solver, TallSolver, choose_solver
 from sketchla.least_squares.standard_errors import standard_errors
 from sketchla.rows import Job, Rows, as_rows, deliver
 from sketchla.subspace.design import needs_split, tall_design, weighted_targets
@@ -22,13 +22,14 @@ from sketchla.subspace.routes import exact_factor, make_exact
 METHODS = ("auto", "direct", "gram", "sketch", "iterative")
 
 
-def read_targets(b: MatrixLike, rows: int) -> Rows:
-    """Convert the right-hand sides for a matrix with this many rows."""
-    targets = as_rows(b, "b")
+def read_targets(b: MatrixLike, model: Model) -> Rows:
+    """Convert and check the right-hand sides."""
+    targets, rows = as_rows(b, "b"), model.a.shape[0]
     if targets.shape[0] != rows:
         raise ValueError(
             f"b has {targets.shape[0]} rows and A has {rows}; give one row of b for each row of A"
         )
+    model.require_weighable(targets)
     return targets
 
 
@@ -104,7 +105,7 @@ class Factorization:
         array([2.])
         """
         with Job(progress, "solve") as job:
-            return self._solve(read_targets(b, self.shape[0]), job)
+            return self._solve(read_targets(b, self._model), job)
 
     def _solve(self, b: Rows, job: Job) -> LstsqResult:
         model, solver = self._model, self._solver
@@ -172,7 +173,7 @@ class Factorization:
         """
         model = self._model
         with Job(progress, "leverage"):
-            if self.rank is not None and (model.is_wide or type(self._solver) is Solver):
+            if self.rank is not None and (model.is_wide or isinstance(self._solver, EmptySolver)):
                 return model_leverage(model, for_user=True)
             factor = self._exact_factor("leverage scores")
             scores = tall_leverage(
@@ -187,7 +188,7 @@ class Factorization:
         if model.ridge:
             raise ValueError("a ridge biases x, so standard errors would mislead; fit with ridge=0")
         errors = np.full((n + 1, b.shape[1]), np.nan)
-        if self.rank != m and type(self._solver) is not Solver and b.shape[1]:
+        if self.rank != m and not isinstance(self._solver, EmptySolver) and b.shape[1]:
             with Job(progress, "standard errors"):
                 factor = self._exact_factor("standard errors")
                 x = np.vstack([solution.x, solution.intercept])[: n + model.intercept]
@@ -233,7 +234,8 @@ def lstsq(
         The preconditioner. Every route reaches the same accuracy or raises.
     rcond : float, optional
         Singular values of the unit-norm columns below this share of the largest count as zero.
-        The default is 3e-14, or 5e-7 if A is float32.
+        For a wide matrix they are those of the unit-norm rows. The default is 3e-14, or 5e-7 if
+        A is float32.
     rng : int, Generator or None
         The seed of the sketch, if one is used. It affects only rounding.
     progress : bool
@@ -260,7 +262,7 @@ def lstsq(
     (array([2.]), 1.0)
     """
     model = read_model(A, weights, ridge, intercept, rcond)
-    targets = read_targets(b, model.a.shape[0])
+    targets = read_targets(b, model)
     with Job(progress, "lstsq") as job:
         solver = choose_solver(model, choice(method, "method", METHODS), targets.shape[1], rng)
         return Factorization(model, solver)._solve(targets, job)

@@ -9,17 +9,20 @@ from sketchla.least_squares.tall import TallSystem
 from sketchla.rows.summaries import column_squares
 from sketchla.subspace.design import Design, Ranged
 from sketchla.subspace.factor import Start, Unsuitable
+from sketchla.subspace.null_space import NullSpace
 
 
 class Diagonal:
     """A diagonal preconditioner, which also centres the columns if there is an intercept.
 
-    Scaling would change which solution has the least norm, so without a ridge it only undoes the
-    unit norms.
+    Scaling changes which solution has the least norm. So without a ridge it undoes the unit norms,
+    unless it is `scaled`, and then the null space must be removed afterwards.
     """
 
-    def __init__(self, design: Design) -> None:
-        self.design = design
+    null: NullSpace | None = None
+
+    def __init__(self, design: Design, *, scaled: bool = False) -> None:
+        self.design, self.scaled = design, scaled
         self.norms = design.column_norms(column_squares(design.rows))
         n = len(self.norms)
         self.overlaps = None
@@ -27,7 +30,7 @@ class Diagonal:
             ones = np.zeros((n, 1), design.dtype)
             ones[-1] = 1
             self.overlaps = design.normal_product(self.norms, ones)[0][:-1].conj()
-        if design.penalty is not None:
+        if design.penalty is not None or scaled:
             scales = np.ones(n)
             if self.overlaps is not None:
                 scales[:-1] /= np.sqrt(np.maximum(1 - np.abs(self.overlaps[:, 0]) ** 2, 1e-4))
@@ -77,6 +80,9 @@ class IterativeSystem(TallSystem):
         design, b_squares = diagonal.design, column_squares(b.rows)
         b.vet(b_squares)
         x = np.zeros((len(diagonal.norms), len(b_squares)), design.dtype)
+        if design.has_ones:
+            # A large mean in b would swamp the rest, and its rounding drift into the null space.
+            x[-1] = design.residual(x, b)[0][-1] / diagonal.norms[-1]
         relaxed = Accuracy(accuracy.limit / 2, accuracy.limit, accuracy.rounding)
         super().__init__(design, b, diagonal.norms, Start(x, b_squares), relaxed)
         self.diagonal, self.steps_left = diagonal, steps
@@ -119,4 +125,5 @@ class IterativeSystem(TallSystem):
         )
         stays = ~active | (self._best <= self.accuracy.limit)
         self.proven = np.where(active, np.where(stays, self._best, np.inf), self.errors)
-        self.x = self.x + step * ~stays
+        null = self.diagonal.null
+        self.x = self.x + (null.remove(step) if null else step) * ~stays

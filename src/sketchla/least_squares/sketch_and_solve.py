@@ -116,7 +116,7 @@ def sketch_and_solve(
     exactly_one(eps=eps, sketch=sketch)
     model = read_model(A)
     a, (m, n) = model.a, model.a.shape
-    targets = read_targets(b, m)
+    targets = read_targets(b, model)
     with Job(progress, "sketch and solve"):
         if sketch is None:
             d = rows_for(n, fraction(eps, "eps"))

@@ -1,5 +1,7 @@
 """Solvers that hold a factor and move to a stronger route when a check fails."""
 
+import contextlib
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +12,7 @@ from sketchla._checks import ConvergenceError, memory_limit, not_finite, read_rn
 from sketchla._types import Array, Seed, double
 from sketchla.kernels.block import Block
 from sketchla.least_squares.iterative import Diagonal, IterativeSystem
+from sketchla.least_squares.probed_null import probe_null_space
 from sketchla.least_squares.refinement import Accuracy, refine
 from sketchla.least_squares.tall import FactoredSystem, TallSystem
 from sketchla.least_squares.wide import (
@@ -38,6 +41,8 @@ from sketchla.subspace.wide_range import UnitColumns, rank_holds_for_columns, un
 
 #: Seconds of factoring from which sparse input tries the iterative route first.
 _SLOW_FACTOR = 3.0
+#: Steps after which it pays to find the null space, so that the columns can be scaled.
+_UNSCALED_STEPS = 1500
 
 
 @dataclass(slots=True)
@@ -50,8 +55,8 @@ class Solution:
     history: list[float]
 
 
-class Solver:
-    """Solves for one model. `rank` and `cond` are None while there is no factor."""
+class Solver(ABC):
+    """Solves for one model. `rank` and `cond` are None on the route without a factor."""
 
     method = "direct"
     rank: int | None = 0
@@ -60,11 +65,22 @@ class Solver:
     def __init__(self, model: Model) -> None:
         self.model = model
 
+    @abstractmethod
     def prepare(self) -> None:
         """Factor now, with no right-hand side."""
 
+    @abstractmethod
     def solve(self, b: Rows, accuracy: Accuracy) -> Solution:
-        """Solve to this accuracy. This base class serves a matrix with no entries."""
+        """Solve to this accuracy."""
+
+
+class EmptySolver(Solver):
+    """Serves a matrix with no rows or no unknowns."""
+
+    def prepare(self) -> None:
+        pass
+
+    def solve(self, b: Rows, accuracy: Accuracy) -> Solution:
         targets = weighted_targets(self.model, b)
         zeros = np.zeros((self.model.a.shape[1] + 1, targets.shape[1]), double(self.model.a.dtype))
         return Solution(zeros[1:], zeros[0], column_norms(targets), [0.0])
@@ -250,12 +266,25 @@ class IterativeSolver(Solver):
     def _iterate(self, b: Rows, accuracy: Accuracy) -> Solution:
         self.prepare()
         assert self._diagonal is not None
-        steps = min(200 + 40 * min(self.model.a.shape), 50_000)
+        model, first, targets = self.model, self._diagonal, Ranged(weighted_targets(self.model, b))
+
+        def attempt(diagonal: Diagonal, steps: int) -> Solution:
+            system = in_range(partial(IterativeSystem, diagonal, targets, accuracy, steps))
+            solution = _tall_solution(system, refine(system, system.accuracy))
+            self._diagonal = diagonal
+            return solution
+
         if self._fallback:
-            steps = int(0.6 * self._seconds / Costs(self.model.a, b.shape[1]).step)
-        targets = Ranged(weighted_targets(self.model, b))
-        system = in_range(partial(IterativeSystem, self._diagonal, targets, accuracy, steps))
-        return _tall_solution(system, refine(system, system.accuracy))
+            return attempt(first, int(0.6 * self._seconds / Costs(model.a, b.shape[1]).step))
+        steps = min(200 + 40 * min(model.a.shape), 50_000)
+        if not (model.ridge or model.is_wide or first.scaled):
+            with contextlib.suppress(Unsuitable):
+                return attempt(first, min(steps, _UNSCALED_STEPS))
+            with contextlib.suppress(Unsuitable):
+                scaled = Diagonal(first.design, scaled=True)
+                scaled.null = probe_null_space(scaled, steps // 10 + 200)
+                return attempt(scaled, steps)
+        return attempt(first, steps)
 
 
 def _factoring_solver(model: Model, method: str, k: int, rng: Seed) -> Solver:
@@ -270,7 +299,7 @@ def choose_solver(model: Model, method: str, sides: int | None, rng: Seed) -> So
     once, k = sides is not None, 8 if sides is None else sides
     a, rng = model.a, None if rng is None else read_rng(rng)
     if a.shape[0] == 0 or a.shape[1] + model.intercept == 0:
-        return Solver(model)
+        return EmptySolver(model)
     if method == "iterative":
         if model.rcond is not None:
             raise ValueError("method='iterative' has no factor to apply rcond to; drop one of them")

@@ -13,7 +13,7 @@ from sketchla.kernels.block import Block, reciprocal_power_of_two, squared_norms
 from sketchla.kernels.dense import DenseBlock
 from sketchla.least_squares.refinement import System, conjugate_gradients
 from sketchla.rows import Rows, in_memory, per_row, total
-from sketchla.subspace.echelon import echelon, regrade, without_rounding
+from sketchla.subspace.echelon import echelon, in_user_units, regrade, without_rounding
 from sketchla.subspace.factor import Factor
 from sketchla.subspace.whitener import adjoint_product, solve_upper
 from sketchla.subspace.wide_range import UnitColumns
@@ -74,6 +74,7 @@ class FactoredWideSystem(WideSystem):
         self.b = b * self.scale
         self.b_norms = safe_norms(self.b)
         self.x = np.zeros((len(column_norms), b.shape[1]), self.design.dtype)
+        self._error_before = np.inf
         self.slack = np.zeros_like(self.b, self.design.dtype)
         self._assess(self.b.astype(self.design.dtype))
         self.correct(np.ones(b.shape[1], bool), plain=self.defect < 0.05)
@@ -102,8 +103,9 @@ class FactoredWideSystem(WideSystem):
         factor, gradient = self.factor, self.projected * self.units / self.norms * active
         # The residual's rounding would enter y magnified by cond², and x with the rounding of that.
         # Damping leaves alone the weak directions in which the residual is only rounding.
-        whitener, damping = factor.whitener, min(0.1 * EPS / self.errors.max(), 1e-7)
-        if 10 * damping * factor.cond > 1 and not whitener.lead:
+        whitener, damping = factor.whitener, min(0.03 * EPS / self.errors.max(), 1e-7)
+        stalled, self._error_before = self.errors.max() > self._error_before / 2, self.errors.max()
+        if 10 * damping * factor.cond > 1 and not (whitener.lead or stalled):
             damping *= factor.largest
             whitener = replace(whitener, R=whitener.damped(damping))
         else:
@@ -149,19 +151,16 @@ class GradedWideSystem(WideSystem):
         level = max(parts.dropped, 2 * EPS * parts.values[0])
         basis, self.pivots = echelon(parts.left)
         noise = np.full(len(basis), min(8 * level / parts.values[-1], 1e-3))
-        self.basis = without_rounding(basis, self.pivots, noise, partial(self._mend, level))
+        cleaned = without_rounding(basis, self.pivots, noise)
+        change = squared_norms(blas.product(cleaned - basis, parts.matrix[self.pivots]).T)
+        spoilt = change > (16 * level) ** 2 * (1 + squared_norms(basis.T))
+        self.basis = np.where(spoilt[:, None], basis, cleaned)
         regrade(self.basis, self.pivots, parts.norms, min(100 * level, 1e-4))
-        self.user_basis = self.basis * parts.norms[:, None] / parts.norms[self.pivots]
-        self.triangle = blas.triangle(np.array(self.user_basis, order="F"), len(self.pivots))
+        self.user_basis, self.triangle = in_user_units(self.basis, self.pivots, parts.norms)
         self.q, self.r = linalg.qr(parts.matrix[self.pivots].conj().T, mode="economic")
 
     def truncation_error(self) -> float:
         return self.parts.dropped / (float(np.linalg.norm(self.parts.values)) or 1)
-
-    def _mend(self, level: float, cleaned: Array, basis: Array) -> Array:
-        change = blas.product(cleaned - basis, self.parts.matrix[self.pivots])
-        spoilt = squared_norms(change.T) > (16 * level) ** 2 * (1 + squared_norms(basis.T))
-        return np.where(spoilt[:, None], basis, cleaned)
 
     def measure(self) -> None:
         matrix = self.parts.matrix

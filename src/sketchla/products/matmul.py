@@ -7,15 +7,15 @@ from sketchla._types import MatrixLike, Seed, double
 from sketchla.products.probabilities import rule_probabilities
 from sketchla.products.result import Product, sampled_product
 from sketchla.products.sample import Sample
-from sketchla.products.terms import Operands, Terms
+from sketchla.products.terms import Operands, Sizes, Terms
 from sketchla.products.tolerance import Search
 from sketchla.rows import Job, as_rows, in_memory
 from sketchla.sketches.base import Sketch, require_sketch
 from sketchla.sketches.sampling import CappedDesign
 
 
-def _exact(operands: Operands, *, scanned: bool) -> Product:
-    value = operands.presenter()(operands.terms.exact(scanned=scanned), operands.dtype)
+def _exact(operands: Operands, sizes: Sizes | None, rtol: float = 1e-4) -> Product:
+    value = operands.presenter()(operands.terms.exact(sizes, rtol), operands.dtype)
     return Product(value, 0.0, operands.terms.count, True)
 
 
@@ -28,10 +28,11 @@ def _by_sketch(operands: Operands, sketch: Sketch) -> Product:
 def _by_tolerance(operands: Operands, rtol: float, confidence: float, rng: Seed) -> Product:
     search = Search(operands.terms, operands.dtype, rtol, confidence)
     if not search.timing.worth_trying:
-        return _exact(operands, scanned=False)
-    found = search.run(operands.terms.scan(), read_rng(rng))
+        return _exact(operands, None, rtol)
+    sizes = operands.terms.scan()
+    found = search.run(sizes, read_rng(rng))
     if found is None:
-        return _exact(operands, scanned=True)
+        return _exact(operands, sizes, rtol)
     return sampled_product(*found, operands.presenter(), operands.dtype)
 
 
@@ -40,7 +41,7 @@ def _by_count(operands: Operands, s: int, rule: MatrixLike, replace: bool, rng: 
     p, sizes = rule_probabilities(terms, rule, generator)
     needed = np.count_nonzero(sizes.relative if sizes else p)
     if needed == 0 or (s >= needed and not replace):
-        return _exact(operands, scanned=sizes is not None)
+        return _exact(operands, sizes)
     if replace:
         require_memory(48.0 * s, f"a sample of {s:,} terms", "ask for fewer")
         ends = np.cumsum(p)
@@ -78,7 +79,8 @@ def _approximate(
     if samples is None and replace:
         raise ValueError("replace=True goes with samples=")
     with Job(progress, "product"):
-        if flag(balanced, "balanced"):
+        # Scaling commutes with a sketch, so it would change nothing there.
+        if flag(balanced, "balanced") and sketch is None:
             operands.balance()
         if rtol is not None:
             return _by_tolerance(operands, fraction(rtol, "rtol"), confidence, rng)

@@ -5,8 +5,7 @@ import numpy as np
 from sketchla._checks import choice, count, overflow, read_rng
 from sketchla._types import FLOAT64, Array, MatrixLike, Seed, double
 from sketchla.kernels.block import Block, times_power_of_two
-from sketchla.products.sample import frobenius
-from sketchla.products.terms import Operands, Sizes, Terms
+from sketchla.products.terms import Operands, Sizes, Terms, frobenius
 from sketchla.rows import Job, Rows, View, as_rows
 from sketchla.subspace.leverage import model_leverage
 from sketchla.subspace.model import Model

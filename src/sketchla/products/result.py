@@ -83,15 +83,20 @@ class Product:
 
 
 def _standard_errors(sample: Sample, present: Presenter, dtype: DType) -> Any:
-    return present(sample.standard_errors(), real(dtype), sample.exponent)
+    even, exponents = sample.with_even_columns()
+    return present(even.standard_errors(), real(dtype), exponents)
 
 
 def sampled_product(
     sample: Sample, value: Array, variance: float, present: Presenter, dtype: DType
 ) -> Product:
     """Build the result from a sample, its sum and that sum's variance."""
+    exponent: Array | int = sample.exponent
+    if sample.may_underflow(value):
+        even, exponent = sample.with_even_columns()
+        value = even.total()
     return Product(
-        present(value, dtype, sample.exponent),
+        present(value, dtype, exponent),
         float(np.ldexp(np.sqrt(variance), sample.exponent)),
         len(sample.sizes),
         False,

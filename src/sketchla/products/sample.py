@@ -1,24 +1,18 @@
 """A weighted sample of terms, its sum, and estimates of that sum's error."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from sketchla._types import FLOAT64, Array, DType, double, is_single, real
-from sketchla.kernels.block import Block
-from sketchla.products.terms import Sizes, Terms
+from sketchla.kernels.block import Block, reciprocal_power_of_two
+from sketchla.products.terms import Sizes, Terms, frobenius
 from sketchla.rows import gather, in_memory
 
 # Where the mean term explains less than this share of the variance, a subsample measures it.
 _SMALL_SHARE = 0.2
 SUBSAMPLE = 256
-
-
-def frobenius(matrix: Array) -> float:
-    """Return the Frobenius norm, added up in double precision."""
-    flat = matrix.ravel(order="K")
-    return float(np.sqrt(in_memory(flat[None]).read(0, 1).row_squares()[0]))
 
 
 @dataclass(slots=True)
@@ -57,11 +51,13 @@ class Sample:
         # Both factors of a term get the same norm, which keeps them in single precision's range.
         scalings = [
             (
-                np.sqrt(weighted) / np.maximum(norms[indices], 1e-308),
+                np.where(weighted > 0, np.sqrt(weighted) / norms[indices], 0),
                 dtype if rows.dtype.kind == "c" else real(dtype),
             )
             for rows, norms in zip(terms.sources, (sizes.left, sizes.right), strict=False)
         ]
+        if not all(np.isfinite(factors).all() for factors, _ in scalings):
+            raise ValueError("an operand is too near zero for its type to hold; rescale the input")
         blocks = gather(indices, *terms.sources, scalings=scalings)
         return cls(blocks, weighted, chance, sizes.exponent + shift, dtype)
 
@@ -137,12 +133,26 @@ class Sample:
         mean_squares = np.einsum("i,ij,j->", self.chance, products, self.chance)
         return float(self._variance(self.uncentred_variance, mean_squares))
 
+    def with_even_columns(self) -> tuple[Self, Array]:
+        """Return a copy in double precision whose columns all peak near 1, so that no entry of its
+        sum underflows; and the exponent of each entry's unit.
+        """
+        units = [reciprocal_power_of_two(block.peaks(0)) for block in self.blocks]
+        pairs = zip(self.blocks, units, strict=True)
+        blocks = [block.scaled(double(block.dtype), columns=own) for block, own in pairs]
+        left, right = (1 - np.frexp(own)[1] for own in (units[0], units[-1]))
+        even = replace(self, blocks=blocks, dtype=double(self.dtype))
+        return even, self.exponent + left[:, None] + right
+
+    def may_underflow(self, value: Array) -> bool:
+        """Tell whether some columns are so small that entries of the sum were lost."""
+        tiny = 1e-14 if is_single(value.dtype) else 1e-140
+        if np.abs(value).min(initial=1) > tiny**2:
+            return False
+        peaks = np.concatenate([block.peaks(0) for block in self.blocks])
+        return bool(peaks[peaks > 0].min(initial=1) < tiny)
+
     def standard_errors(self) -> Array:
         """Estimate the standard error of each entry of the sum."""
-        squares = self.total(self.chance, squared=True)
-        precise = self
-        if is_single(self.dtype):
-            blocks = [block.scaled(double(block.dtype)) for block in self.blocks]
-            precise = type(self)(blocks, self.sizes, self.chance, self.exponent, double(self.dtype))
-        mean_squares = np.abs(precise.total(self.chance)) ** 2 if self.centred else 0.0
-        return np.sqrt(self._variance(squares, mean_squares))
+        mean_squares = np.abs(self.total(self.chance)) ** 2 if self.centred else 0.0
+        return np.sqrt(self._variance(self.total(self.chance, squared=True), mean_squares))

@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 
 from sketchla._checks import overflow, require_memory
-from sketchla._types import Array, DType, MatrixLike
+from sketchla._types import EPS32, Array, DType, MatrixLike, double, is_single
 from sketchla.kernels import blas
 from sketchla.kernels.block import Block, times_power_of_two
-from sketchla.rows import Rows, accumulate, as_rows, deliver, per_row
+from sketchla.rows import Rows, accumulate, as_rows, deliver, in_memory, per_row
 from sketchla.rows.summaries import column_norms, finite_column_peaks, pair_flops, scale_columns
 
 
@@ -36,6 +36,11 @@ class Sizes:
         return cls(left, right, np.ldexp(digits, powers - exponent), exponent)
 
 
+def frobenius(matrix: Array) -> float:
+    """Return the Frobenius norm, added up in double precision."""
+    return float(np.sqrt(in_memory(matrix.ravel(order="K")[None]).read(0, 1).row_squares()[0]))
+
+
 def _norms(*blocks: Block) -> Array:
     return np.stack([block.row_norms() for block in blocks]).T
 
@@ -58,6 +63,11 @@ class Terms:
     def is_gram(self) -> bool:
         """Whether there is one source, which is conjugated on the left."""
         return len(self.sources) == 1
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether any source is."""
+        return any(rows.is_sparse for rows in self.sources)
 
     @property
     def count(self) -> int:
@@ -89,20 +99,28 @@ class Terms:
         return Sizes.of(norms[0], norms[-1])
 
     def add_up(self, dtype: DType) -> Array:
-        """Return the sum of all terms, computed in `dtype` and unchecked."""
+        """Return the sum of all terms, computed in at least `dtype` and unchecked."""
         hints: dict[str, Any] = {"row_flops": self.flops, "least_rows": 4096}
-        hints["uses_blas"] = not any(rows.is_sparse for rows in self.sources)
+        hints["uses_blas"] = not self.is_sparse
+        # Sparse terms are added one by one, which single precision cannot bear.
+        dtype = double(dtype) if self.is_sparse else dtype
         layouts = [(self.shape, dtype)]
         if not self.is_gram:
             return accumulate(_add_cross, layouts, *self.sources, **hints)[0]
         return blas.mirror(accumulate(_add_gram, layouts, *self.sources, order="F", **hints)[0])
 
-    def exact(self, *, scanned: bool) -> Array:
-        """Return the sum of all terms, refusing NaN and infinity."""
+    def exact(self, sizes: Sizes | None, rtol: float) -> Array:
+        """Return the sum of all terms, with rounding below `rtol`, refusing NaN and infinity."""
         # A dense product shows every NaN, but a sparse operand can skip the other's rows.
-        if not scanned and (any(rows.is_sparse for rows in self.sources) or 0 in self.shape):
-            self.scan()
-        value = self.add_up(self.dtype)
+        if sizes is None and (self.is_sparse or 0 in self.shape):
+            sizes = self.scan()
+        # At worst, rounding in single precision grows with each term, or each panel that BLAS adds.
+        growth = 2e-5 + self.count * (8e-9 if min(self.shape) == 1 else 3e-11)
+        value = self.add_up(self.dtype if growth < rtol else double(self.dtype))
+        if sizes and is_single(value.dtype):
+            whole = np.ldexp(sizes.relative.sum(), sizes.exponent)
+            if 8 * EPS32 * whole > rtol * frobenius(value):
+                value = self.add_up(double(self.dtype))
         if not np.isfinite(value).all():
             for rows in self.sources:
                 finite_column_peaks(rows)
@@ -130,7 +148,9 @@ class Operands:
                 f"A has {left.shape[0]} columns and B has {b.shape[0]} rows; A @ B needs them equal"
             )
         if left.on_device != b.on_device and (left.is_sparse or b.is_sparse):
-            raise TypeError("a tensor on a device cannot be multiplied with a SciPy sparse array")
+            raise TypeError(
+                "a sparse array can be multiplied only with a float32 or float64 CPU tensor"
+            )
         return cls(left, b)
 
     def balance(self) -> None:
@@ -157,13 +177,15 @@ class Presenter:
     index: tuple[Any, Any]
     device: Any
 
-    def __call__(self, value: Array, dtype: DType, exponent: int = 0) -> Any:
-        # Entries of a sample's sum are of order one at most, so they cannot overflow here.
-        safe = 0 < abs(exponent) < 60 and not self.factors
-        if exponent:
-            value = times_power_of_two(value, exponent)
+    def __call__(self, value: Array, dtype: DType, exponent: Array | int = 0) -> Any:
         if self.factors:
-            value = value * self.factors[0][:, None] * self.factors[-1]
+            (left, left_power), (right, right_power) = map(np.frexp, (self.factors * 2)[:2])
+            value = value * left[:, None] * right
+            exponent = exponent + left_power[:, None] + right_power
+        # Entries of a sample's sum are of modest size, so a modest exponent cannot overflow them.
+        safe = isinstance(exponent, int) and 0 < abs(exponent) < 60
+        if np.any(exponent):
+            value = times_power_of_two(value, exponent)
         value = value.astype(dtype, copy=False)
         if not (safe or np.isfinite(value).all()):
             raise overflow("the product")

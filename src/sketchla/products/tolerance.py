@@ -12,9 +12,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from sketchla._types import Array, DType, is_single, single
-from sketchla.products.sample import Sample, frobenius
-from sketchla.products.terms import Sizes, Terms
+from sketchla._types import EPS, EPS32, Array, DType, double, is_single, single
+from sketchla.products.sample import Sample
+from sketchla.products.terms import Sizes, Terms, frobenius
 from sketchla.sketches.sampling import CappedDesign
 from sketchla.subspace.costs import BANDWIDTH, FLOPS, Costs
 
@@ -69,7 +69,7 @@ class Timing:
     def __init__(self, terms: Terms, dtype: DType) -> None:
         self.terms, width = terms, min(terms.shape)
         self.scan = sum(Costs(rows).read for rows in terms.sources)
-        self._sparse = any(rows.is_sparse for rows in terms.sources)
+        self._sparse = terms.is_sparse
         self._per_term = terms.flops * (1 + 20 / max(width, 20)) / FLOPS
         self.exact = max(self.scan, terms.count * self._rate(terms.dtype))
         self._dtype = dtype
@@ -110,12 +110,11 @@ class Search:
     """Looks for a sample that meets the tolerance at less cost than the exact product."""
 
     def __init__(self, terms: Terms, dtype: DType, rtol: float, confidence: float) -> None:
-        self.terms, self.rtol, self.precise = terms, rtol, dtype
+        self.terms, self.rtol = terms, rtol
         # Half the risk is held back for the estimates, and for looking more than once.
         self.risk = (1 - confidence) / 2
         self.z = math.sqrt(special.chdtri(1, min(self.risk, 0.05)))
-        sparse = any(rows.is_sparse for rows in terms.sources)
-        self.dtype = single(dtype) if rtol >= 1e-3 and not sparse else dtype
+        self.dtype = single(dtype) if rtol >= 1e-3 and not terms.is_sparse else double(dtype)
         self.timing = Timing(terms, self.dtype)
 
     def _draw(self, s: int, dtype: DType, rng: np.random.Generator) -> Sample:
@@ -155,9 +154,9 @@ class Search:
         s = next(affordable, 256)
         if 2 * s > self.design.available:
             return self.design.available, False
-        pilot = self._draw(s, self.precise, rng)
-        if self.dtype != self.precise and not _fits_single_precision(pilot):
-            self.dtype = self.precise
+        pilot = self._draw(s, double(self.dtype), rng)
+        if not _fits_single_precision(pilot):
+            self.dtype = pilot.dtype
         pilot.blocks = [block.scaled(single(block.dtype)) for block in pilot.blocks]
         products = pilot.inner_products(slice(None))
         variance, rows = pilot.paired_variance(products), np.arange(len(products))
@@ -183,7 +182,16 @@ class Search:
             unit = 4.0 ** (sample.exponent - sizes.exponent)
             norm, along = self._bounds(s, spread)
             squared_value = frobenius(value) ** 2 * unit
-            if norm <= self.rtol * (math.sqrt(max(squared_value - norm**2, 0)) - along):
+            # Large terms that cancel leave rounding that the sampling error knows nothing of.
+            rounding = (
+                8 * (EPS32 if is_single(self.dtype) else EPS) * sample.sizes.sum() * unit**0.5
+            )
+            if rounding > 0.05 * self.rtol * math.sqrt(squared_value):
+                if not is_single(self.dtype):
+                    break
+                self.dtype = double(self.dtype)
+                continue
+            if norm + rounding <= self.rtol * (math.sqrt(max(squared_value - norm**2, 0)) - along):
                 return sample, value, variance
             proposed, promising = self._next_size(s, squared_value - variance * unit, spread)
             s = max(proposed, s + s // 4)

@@ -98,7 +98,8 @@ def _from_sparse(matrix: Any, name: str) -> Rows:
 def _from_frame(frame: Any, name: str) -> Rows:
     kinds = list(frame.dtypes)
     if kinds and all(getattr(kind, "fill_value", None) == 0 for kind in kinds):
-        return _from_sparse(frame.sparse.to_coo(), name)
+        common = np.result_type(*[kind.subtype for kind in kinds])
+        return _from_sparse(frame.astype(type(kinds[0])(common, 0)).sparse.to_coo(), name)
     for column, kind in zip(frame.columns, kinds, strict=True):
         if kind.kind not in "fiubc" and str(kind) != "object":
             raise TypeError(

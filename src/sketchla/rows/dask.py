@@ -18,6 +18,7 @@ from sketchla.rows import threads
 from sketchla.rows.fold import Fold, fold_locally
 from sketchla.rows.job import Job
 from sketchla.rows.source import ArrayRows, Rows, SparseRows, in_memory, working_dtype
+from sketchla.rows.stores import StoredRows
 
 _FAN_IN = 4
 
@@ -68,7 +69,7 @@ class DaskRows(Rows):
         first = min(int(np.searchsorted(edges, start, "right")) - 1, len(self.grid) - 1)
         last = max(first + 1, int(np.searchsorted(edges, stop)))
         spans = [(max(start - int(edge), 0), stop - int(edge)) for edge in edges[first:last]]
-        assemble = partial(_assemble, self.name, self.dtype, self.flipped, spans)
+        assemble = partial(_assemble, self.name, self.dtype, self.is_sparse, self.flipped, spans)
         return _task(assemble, *self.grid[first:last].ravel())
 
 
@@ -77,13 +78,20 @@ def _task(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _assemble(
-    name: str, dtype: DType, flipped: bool, spans: list[tuple[int, int]], *chunks: Any
+    name: str,
+    dtype: DType,
+    is_sparse: bool,
+    flipped: bool,
+    spans: list[tuple[int, int]],
+    *chunks: Any,
 ) -> Rows:
     def oriented(chunk: Any, span: tuple[int, int]) -> Any:
         if np.ma.is_masked(chunk):
             raise ValueError(f"{name} has masked entries; drop or fill them first")
         chunk = chunk.reshape(-1, 1) if chunk.ndim == 1 else chunk
         chunk = chunk.tocsr() if hasattr(chunk, "tocsr") else np.asarray(chunk)
+        if sparse.issparse(chunk) != is_sparse:
+            chunk = sparse.csr_array(chunk) if is_sparse else chunk.toarray()
         chunk = chunk.T if flipped else chunk
         return chunk if span[0] == 0 and span[1] >= chunk.shape[0] else chunk[slice(*span)]
 
@@ -92,7 +100,7 @@ def _assemble(
         [oriented(chunk, span) for chunk in chunks[i * across : (i + 1) * across]]
         for i, span in enumerate(spans)
     ]
-    if sparse.issparse(grid[0][0]):
+    if is_sparse:
         rows: Rows = SparseRows(sparse.block_array(grid) if chunks[1:] else grid[0][0], name)
     else:
         rows = ArrayRows(np.block(grid) if chunks[1:] else grid[0][0], name)
@@ -107,9 +115,6 @@ class _Slot(Rows):
         self.index, self.shape = index, leaf.shape
 
     def read(self, start: int, stop: int) -> Block:
-        raise NotImplementedError
-
-    def transposed(self) -> Rows:
         raise NotImplementedError
 
 
@@ -132,14 +137,25 @@ def _merge_states(merge: Callable[[Any, Any], Any], *states: Any) -> Any:
     return merged
 
 
-def _local_rows(leaf: Rows, start: int, stop: int) -> Rows:
-    return in_memory(leaf.read(start, stop), leaf.name)
+class _Window(Rows):
+    """Some rows of a file, which the task that needs them reads."""
+
+    is_dear = True
+
+    def __init__(self, leaf: Rows, start: int, stop: int) -> None:
+        self.leaf, self.start, self.shape = leaf, start, (stop - start, leaf.shape[1])
+        self.name, self.dtype = leaf.name, leaf.dtype
+
+    def read(self, start: int, stop: int) -> Block:
+        return self.leaf.read(self.start + start, self.start + stop)
 
 
 def _lazy_rows(leaf: Rows, start: int, stop: int) -> Any:
     if isinstance(leaf, DaskRows):
         return leaf.lazy_rows(start, stop)
-    return _task(partial(_local_rows, _local_rows(leaf, start, stop), 0, stop - start))
+    if isinstance(leaf, StoredRows):
+        return _task(partial(_Window, leaf, start, stop))
+    return _task(partial(in_memory, leaf.read(start, stop), leaf.name))
 
 
 def _chunk_tasks(fold: Fold, sources: Sequence[Rows]) -> list[tuple[int, Any]]:

@@ -49,7 +49,7 @@ class Fold:
 
 def _block_rows(fold: Fold, sources: Sequence[Rows], stored_bytes: float) -> int:
     """Choose the length of a block, given the bytes that the sources store for each row."""
-    if sources[0].on_device:
+    if any(source.on_device for source in sources):
         return max(fold.least_rows, int(DEVICE_BLOCK_BYTES / (stored_bytes + fold.row_bytes)))
     views = sources[0].is_zero_copy
     rows = max(1, int((BLOCK_BYTES if views else COPIED_BLOCK_BYTES) / stored_bytes))
@@ -100,7 +100,7 @@ def fold_locally(
 
     stored_bytes = size / m + 8
     rows = _block_rows(fold, sources, stored_bytes)
-    allowed = threads.thread_count() if threaded and not sources[0].on_device else 1
+    allowed = threads.thread_count() if threaded and not any(s.on_device for s in sources) else 1
     buffers = fold.state_bytes + rows * fold.row_bytes + 1
     buffers += 0 if sources[0].is_zero_copy else int(rows * stored_bytes)
     workers = min(allowed, max(2, BUFFER_BYTES // buffers), int(effort // THREAD_BYTES))
@@ -116,17 +116,18 @@ def fold_locally(
     if fold.state_bytes > 2 * BUFFER_BYTES:
         workers = 1
     pieces = -(-m // (rows * workers)) * workers
-    chunk = leaves[0].chunk_rows
+    chunk = min(leaves[0].chunk_rows, max(rows, int(16 * BLOCK_BYTES / stored_bytes)))
     rows = -(-m // (pieces * chunk)) * chunk
     spans = [(start, min(start + rows, m)) for start in range(0, m, rows)]
     workers = min(workers, len(spans))
     ahead = any(leaf.reads_ahead for leaf in leaves)
+    share = allowed // workers if effort > BLAS_THREAD_BYTES else 1
 
     def work(index: int, cancelled: threading.Event) -> Any:
         own = spans[len(spans) * index // workers : len(spans) * (index + 1) // workers]
         state = None
         # NaN and overflow are found afterwards, from the sums.
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), threads.blas_threads(share):
             for (start, stop), blocks in zip(own, _blocks(sources, own, ahead), strict=True):
                 if cancelled.is_set():
                     break
@@ -135,7 +136,6 @@ def fold_locally(
                     job.advance(stop - start)
         return state
 
-    with threads.blas_threads(allowed // workers if effort > BLAS_THREAD_BYTES else 1):
-        states = threads.run_workers(work, workers)
+    states = threads.run_workers(work, workers)
     with np.errstate(all="ignore"):
         return functools.reduce(fold.merge, states)

@@ -69,9 +69,9 @@ class Rows(ABC):
     def read(self, start: int, stop: int) -> Block:
         """Return rows start to stop. Several threads may call this at once."""
 
-    @abstractmethod
     def transposed(self) -> "Rows":
-        """Return the transpose, without conjugating."""
+        """Return the transpose, without conjugating. Only what users hand in needs it."""
+        raise NotImplementedError
 
     @property
     def entries(self) -> int:
@@ -255,9 +255,6 @@ class View(Rows):
 
     def take(self, rows: Array) -> Block:
         return self.build(*[parent.take(rows) for parent in self.parents])
-
-    def transposed(self) -> Rows:
-        raise NotImplementedError("transpose the stored matrix, then make the view")
 
     def leaves(self) -> tuple[Rows, ...]:
         return tuple(leaf for parent in self.parents for leaf in parent.leaves())

@@ -94,7 +94,8 @@ def gram_matrix(a: Rows, b: Sequence[Rows] = (), dtype: DType | None = None) -> 
     return accumulate(step, layouts, a, *b, order="F", **hints)
 
 
-def _triangle(a: Block, b: Block | None = None) -> tuple[Array, Array]:
+def block_triangle(a: Block, b: Block | None = None) -> tuple[Array, Array]:
+    """Return what `triangular_factor` does, for one block."""
     squares = b.column_squares() if b else np.zeros(0)
     rows = a.qr_rows()
     if a.shape[0] <= 2 * rows:
@@ -114,6 +115,15 @@ def triangular_factor(a: Rows, b: Sequence[Rows] = ()) -> tuple[Array, Array]:
     n = a.shape[1]
     if a.shape[0] < 4 * n and not a.is_dear:
         # Too square for blocks to pay: LAPACK's own threads do better.
-        return reduce(_triangle, _merge_triangles, a, *b, whole=True)
-    hints = {"least_rows": 8 * n, "row_flops": 4 * n * n, "state_bytes": 80 * n * n}
-    return reduce(_triangle, _merge_triangles, a, *b, **hints)
+        return reduce(block_triangle, _merge_triangles, a, *b, whole=True)
+    return reduce(block_triangle, _merge_triangles, a, *b, **qr_hints(n))
+
+
+def qr_hints(n: int) -> dict[str, int]:
+    """Return the cost hints of a pass that factors blocks of n columns."""
+    return {
+        "least_rows": 8 * n,
+        "row_flops": 4 * n * n,
+        "row_bytes": 8 * n,
+        "state_bytes": 80 * n * n,
+    }

@@ -14,11 +14,24 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
+class _Library:
+    """One loaded BLAS."""
+
+    def __init__(self, controller: Any) -> None:
+        self.get = controller.get_num_threads
+        # From 3.8, threadpoolctl's public setter makes its first caller the only thread that it
+        # obeys, which would lock the user's other threads out.
+        self.set = getattr(controller, "_real_set_num_threads", controller.set_num_threads)
+        layer = getattr(controller, "threading_layer", None)
+        #: Whether a limit may hold only for the thread that set it.
+        self.per_thread = controller.internal_api == "mkl" or layer == "openmp"
+
+
 @functools.cache
-def _blas_libraries() -> list[Any]:
+def _blas_libraries() -> list[_Library]:
     from threadpoolctl import ThreadpoolController
 
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+    return list(map(_Library, ThreadpoolController().select(user_api="blas").lib_controllers))
 
 
 class _Requests:
@@ -28,25 +41,26 @@ class _Requests:
         self.lock = threading.Lock()
         self.active: list[blas_threads] = []
         self.saved: list[int] = []
-        self.applied: list[int] = []
 
     def settings(self) -> list[int]:
         """Return the thread counts that the user chose."""
-        return self.saved if self.active else [lib.get_num_threads() for lib in _blas_libraries()]
+        return self.saved if self.active else [library.get() for library in _blas_libraries()]
 
     def apply(self) -> None:
         """Put the latest request in force, or the user's settings if there is none."""
-        wanted = [min(self.active[-1].count, n) for n in self.saved] if self.active else self.saved
-        if wanted != self.applied:
-            for library, count in zip(_blas_libraries(), wanted, strict=True):
-                library.set_num_threads(count)
-            self.applied = wanted
+        for library, saved in zip(_blas_libraries(), self.saved, strict=True):
+            requests = self._own() if library.per_thread else self.active
+            library.set(min(requests[-1].count, saved) if requests else saved)
+
+    def _own(self) -> "list[blas_threads]":
+        return [request for request in self.active if request.thread == threading.get_ident()]
 
     def after_fork(self) -> None:
         """Forget the calls of threads that the child does not have."""
         self.lock = threading.Lock()
-        self.active = [r for r in self.active if r.thread == threading.get_ident()]
-        self.apply()
+        if self.active:
+            self.active = self._own()
+            self.apply()
 
 
 _requests = _Requests()
@@ -70,7 +84,7 @@ class blas_threads:
     def __enter__(self) -> None:
         with _requests.lock:
             if not _requests.active:
-                _requests.saved = _requests.applied = _requests.settings()
+                _requests.saved = _requests.settings()
             _requests.active.append(self)
             _requests.apply()
 

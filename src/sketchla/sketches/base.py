@@ -36,9 +36,8 @@ class Sketch(ABC):
     """
 
     shape: tuple[int, int]
-    # These make NumPy, Dask and pandas leave `A @ S.T` to the sketch.
+    # This makes NumPy and Dask leave `A @ S.T` to the sketch.
     __array_ufunc__ = None
-    __pandas_priority__ = 5000
 
     @abstractmethod
     def sketch_rows(self, *sources: Rows) -> list[Array]:
@@ -171,7 +170,6 @@ class TransposedSketch:
     """The m×d transpose of a sketch."""
 
     __array_ufunc__ = None
-    __pandas_priority__ = 5000
 
     def __init__(self, sketch: Sketch) -> None:
         self.T = sketch

@@ -10,26 +10,24 @@ import numpy as np
 
 from sketchla._checks import overflow, require_memory
 from sketchla._types import EPS, EPS32, Array, DType, MatrixLike, double, is_single, real
-from sketchla.kernels import blas
-from sketchla.kernels.block import Block
 from sketchla.kernels.dense import DenseBlock
 from sketchla.least_squares.factorization import Factorization, read_targets
 from sketchla.least_squares.result import LstsqResult
-from sketchla.least_squares.solvers import Solver, TallSolver
-from sketchla.least_squares.standard_errors import counted_rows
-from sketchla.rows import Job, View, deliver, in_memory
+from sketchla.least_squares.solvers import EmptySolver, TallSolver
+from sketchla.rows import Job, Rows, deliver, in_memory, reduce
 from sketchla.rows.passes import Tree
-from sketchla.rows.summaries import finite_column_peaks, triangular_factor
-from sketchla.subspace.design import Design, weighted_means
+from sketchla.rows.summaries import finite_column_peaks, qr_hints
+from sketchla.streaming.summary import Summary, summarise
+from sketchla.subspace.design import Design
 from sketchla.subspace.model import (
-    DOUBLE_CUTOFF,
-    SINGLE_CUTOFF,
     Model,
     all_weights_zero,
     read_model,
     root_weights,
 )
 from sketchla.subspace.routes import factor_bytes
+
+_SHORT = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,27 +53,11 @@ class _Layout:
         return replace(self, dtype=dtype, coarse=self.coarse or other.coarse)
 
 
-def _side_by_side(
-    dtype: DType, shift: Array | None, a: Block, b: Block, weights: Block | None = None
-) -> Block:
-    first, n = int(shift is not None), a.shape[1]
-    out = np.ones((a.shape[0], first + n + b.shape[1]), dtype, order="F")
-    a.copy_into(out[:, first : first + n])
-    b.copy_into(out[:, first + n :])
-    if shift is not None:
-        out[:, first : first + n] -= shift
-    if weights:
-        out *= root_weights(weights)[:, None]
-    return DenseBlock(out)
-
-
-def _merge(top: Array, bottom: Array) -> Array:
-    dtype = np.promote_types(top.dtype, bottom.dtype)
-    return blas.merge_triangles(np.array(top, dtype, order="F"), np.array(bottom, dtype, order="F"))
-
-
-def _triangle(rows: list[Array]) -> Array:
-    return DenseBlock(np.concatenate(rows)).triangle(None)
+def _require_finite(computed: list[Array], *sources: Rows) -> None:
+    if not all(np.isfinite(array).all() for array in computed):
+        for rows in sources:
+            finite_column_peaks(rows)
+        raise overflow("this block")
 
 
 class StreamingLstsq:
@@ -102,13 +84,10 @@ class StreamingLstsq:
     ) -> None:
         model = read_model(np.empty((0, 0)), None, ridge, intercept, rcond)
         self.ridge, self.intercept, self.rcond = model.ridge, model.intercept, model.rcond
-        #: How many rows with a positive weight have been added.
-        self.rows = 0
         self._layout: _Layout | None = None
-        self._shift: Array | None = None
-        self._triangles: Tree[Array] = Tree(_merge)
-        # Short blocks wait here, since each merge of triangles costs n³.
-        self._waiting: list[Array] = []
+        self._summaries = Tree(Summary.merged)
+        # Short blocks wait here as (A, b, weights), since each merge of triangles costs n³.
+        self._waiting: list[list[Array]] = []
         self._waiting_rows = 0
 
     def update(
@@ -136,7 +115,7 @@ class StreamingLstsq:
         array([1.])
         """
         model = read_model(A, weights)
-        a, targets = model.a, read_targets(b, model.a.shape[0])
+        a, targets = model.a, read_targets(b, model)
         dtype = np.promote_types(a.dtype, targets.dtype)
         layout = _Layout(
             a.shape[1], targets.shape[1], targets.is_vector, dtype, is_single(a.dtype), a.device
@@ -144,37 +123,38 @@ class StreamingLstsq:
         layout = self._layout.joined(layout, "this block") if self._layout else layout
         width = self.intercept + layout.n + layout.k
         require_memory(factor_bytes(width, 16), f"a factor of {width:,} columns", "use lstsq")
+        sources, wide = [a, *model.beside(targets)], double(layout.dtype)
         with Job(progress, "update"):
-            counted, shift = counted_rows(model), self._shift
-            if self.intercept and shift is None and counted:
-                shift = weighted_means(model)[0]
-            offsets = np.zeros(layout.n) if self.intercept and shift is None else shift
-            build = partial(_side_by_side, double(layout.dtype), offsets)
-            rows = View(build, [a, *model.beside(targets)], width, double(layout.dtype))
-            rows.is_sparse = rows.on_device = False
-            short = a.shape[0] < width + 256
-            part = rows.read(0, a.shape[0]).data if short else triangular_factor(rows)[0]
-            if not np.isfinite(part).all():
-                finite_column_peaks(a), finite_column_peaks(targets)
-                raise overflow("this block")
-        self._layout, self._shift, self.rows = layout, shift, self.rows + counted
-        if not short:
-            self._triangles.add(part)
-            return self
-        self._waiting.append(part)
-        self._waiting_rows += len(part)
-        if self._waiting_rows >= width + 256:
-            self._triangles.add(_triangle(self._waiting))
-            self._waiting, self._waiting_rows = [], 0
+            if a.shape[0] < width + _SHORT:
+                blocks = [rows.read(0, a.shape[0]) for rows in sources]
+                w = root_weights(blocks[2]) ** 2 if model.weights else np.ones(a.shape[0])
+                arrays = [np.array(block.dense(wide)) for block in blocks[:2]] + [w[:, None]]
+                _require_finite([array * np.sqrt(arrays[2]) for array in arrays[:2]], a, targets)
+                self._waiting.append(arrays)
+                self._waiting_rows += a.shape[0]
+            else:
+                step = partial(summarise, self.intercept, wide)
+                summary = reduce(step, Summary.merged, *sources, **qr_hints(width))
+                _require_finite([summary.triangle], a, targets)
+                self._summaries.add(summary)
+            self._layout = layout
+            if self._waiting_rows >= width + _SHORT:
+                self._summaries.add(self._waiting_summary(wide))
+                self._waiting, self._waiting_rows = [], 0
         return self
 
-    def _factor(self) -> Array:
-        """Return the triangle of everything so far, leaving the state as it is."""
-        triangles = copy.copy(self._triangles)
-        triangles.levels = list(triangles.levels)
+    def _waiting_summary(self, dtype: DType) -> Summary:
+        blocks = [DenseBlock(np.concatenate(parts)) for parts in zip(*self._waiting, strict=True)]
+        with np.errstate(all="ignore"):
+            return summarise(self.intercept, dtype, *blocks)
+
+    def _summary(self, layout: _Layout) -> Summary:
+        """Return the summary of everything so far, leaving the state as it is."""
+        summaries = copy.copy(self._summaries)
+        summaries.levels = list(summaries.levels)
         if self._waiting:
-            triangles.add(_triangle(self._waiting))
-        return triangles.result()
+            summaries.add(self._waiting_summary(double(layout.dtype)))
+        return summaries.result()
 
     def merge(self, other: "StreamingLstsq") -> Self:
         """Add the rows that another accumulator has seen; it stays as it is.
@@ -203,13 +183,8 @@ class StreamingLstsq:
         if other._layout is None:
             return self
         layout = self._layout.joined(other._layout, "other") if self._layout else other._layout
-        triangle = np.array(other._factor(), double(layout.dtype), order="F")
-        if self._shift is None:
-            self._shift = other._shift
-        elif other._shift is not None:
-            triangle[0, 1 : 1 + layout.n] += triangle[0, 0] * (other._shift - self._shift)
-        self._triangles.add(triangle)
-        self._layout, self.rows = layout, self.rows + other.rows
+        self._summaries.add(other._summary(other._layout))
+        self._layout = layout
         return self
 
     def result(self) -> LstsqResult:
@@ -231,19 +206,20 @@ class StreamingLstsq:
         layout = self._layout
         if layout is None:
             raise ValueError("no block has been added yet; call update first")
-        if self.intercept and not self.rows:
+        summary = self._summary(layout)
+        if self.intercept and not summary.rows:
             raise all_weights_zero()
-        triangle, first = self._factor().astype(double(layout.dtype)), int(self.intercept)
+        triangle, first = summary.triangle.astype(double(layout.dtype)), int(self.intercept)
         a, b = triangle[:, first : first + layout.n], triangle[:, first + layout.n :]
-        model = Model(in_memory(a, "A"), None, self.ridge, self.intercept, self.rcond)
+        model = Model(
+            in_memory(a, "A"), None, self.ridge, self.intercept, self.rcond, layout.coarse
+        )
         rows = in_memory(np.hstack([a, triangle[:, :first]]), "A")
-        design = Design(rows, model, has_ones=self.intercept, shift=self._shift)
-        design.default_cutoff = SINGLE_CUTOFF if layout.coarse else DOUBLE_CUTOFF
-        design.cutoff = design.default_cutoff if self.rcond is None else self.rcond
-        solver = TallSolver(model, design, "direct", 1, 0) if rows.shape[1] else Solver(model)
+        design = Design(rows, model, has_ones=self.intercept, shift=summary.shift)
+        solver = TallSolver(model, design, "direct", 1, 0) if rows.shape[1] else EmptySolver(model)
         fit = Factorization(model, solver).solve(b[:, 0] if layout.is_vector else b)
         cast = partial(_cast, layout.device)
-        freedom = self.rows - (fit.rank or 0)
+        freedom = summary.rows - (fit.rank or 0)
         ratio = ((len(triangle) - (fit.rank or 0)) / freedom) ** 0.5 if freedom > 0 else np.nan
         return replace(
             fit,

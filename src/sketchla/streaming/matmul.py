@@ -1,6 +1,6 @@
 """A product estimated in one pass, by priority sampling."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -26,6 +26,8 @@ class _Kept:
     priority: Array
     #: The highest priority that has been turned away.
     threshold: float
+    #: The same for the draws before the current one.
+    earlier_threshold: float = -np.inf
 
     def joined(self, other: "_Kept", s: int) -> "_Kept":
         """Keep the s highest priorities of both."""
@@ -36,7 +38,8 @@ class _Kept:
         left, right, size, survival = (
             np.concatenate([first[own], second[theirs - len(first)]]) for first, second in pairs
         )
-        return _Kept(left, right, size, survival, priority[chosen], threshold)
+        earlier = max(self.earlier_threshold, other.earlier_threshold)
+        return _Kept(left, right, size, survival, priority[chosen], threshold, earlier)
 
     def _arrays(self) -> tuple[Array, ...]:
         return self.left, self.right, self.size, self.survival
@@ -50,7 +53,8 @@ class _Kept:
         """Take the sample for a population of weighted terms, with new priorities."""
         survival = self.log_probabilities()
         priority = _priorities(key, start, self.size - survival)
-        return replace(self, survival=survival, priority=priority, threshold=-np.inf)
+        earlier = max(self.threshold, self.earlier_threshold)
+        return _Kept(self.left, self.right, self.size, survival, priority, -np.inf, earlier)
 
 
 def _highest(priority: Array, s: int, threshold: float) -> tuple[Array, float]:
@@ -212,11 +216,13 @@ class StreamingMatmul:
         dtype = double(self._dtype)
         with np.errstate(all="ignore"):
             p = np.exp(kept.log_probabilities())
-            if (p == 1).all():
+            turned_away = max(kept.threshold, kept.earlier_threshold)
+            if turned_away == -np.inf:
                 value: Any = present(terms.add_up(dtype), self._dtype)
                 return Product(value, 0.0, self._seen, True)
             sample = Sample.take(terms, terms.scan(), np.arange(len(p)), p, 1 - p, dtype)
             sample.centred = False
-            return sampled_product(
-                sample, sample.total(), sample.uncentred_variance, present, self._dtype
-            )
+            # If all that is kept was certain, the estimate is 0 and the threshold the better guess.
+            floor = np.exp(2 * (turned_away - sample.exponent * np.log(2)))
+            variance = max(sample.uncentred_variance, floor)
+            return sampled_product(sample, sample.total(), variance, present, self._dtype)

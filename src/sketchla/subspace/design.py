@@ -11,8 +11,9 @@ from sketchla._checks import not_finite, overflow
 from sketchla._types import FLOAT64, Array, DType, double
 from sketchla.kernels.block import Block, reciprocal_power_of_two, squared_norms
 from sketchla.kernels.dense import DenseBlock
-from sketchla.rows import Rows, View, collect, in_memory, total
+from sketchla.rows import Rows, View, collect, in_memory, reduce, total
 from sketchla.rows.summaries import column_peaks, scale_columns
+from sketchla.subspace.centres import Moments
 from sketchla.subspace.model import Model, all_weights_zero, root_weights
 
 T = TypeVar("T")
@@ -97,6 +98,12 @@ class Design(Ranged):
         norms: Array = np.sqrt(squares)
         return norms if self.zero is None else np.where(norms > 0, norms, 1.0)
 
+    def user_weights(self, norms: Array) -> Array:
+        """Return what turns coefficients of unit-norm columns into the x whose norm counts."""
+        weights: Array = self.units / norms
+        weights[len(weights) - self.has_ones :] = 0
+        return weights
+
     def residual(self, x: Array, b: Ranged | None = None) -> tuple[Array, Array, Array]:
         """Return Aᴴr and ‖r‖² for r = b − Ax in one pass, then ‖r‖² without the penalty rows."""
         sources = (self.rows, b.rows) if b else (self.rows,)
@@ -114,20 +121,6 @@ class Design(Ranged):
         """Return AᴴAx and ‖Ax‖² for the columns divided by `norms`."""
         gradient, squares, _ = self.residual(x / norms[:, None])
         return gradient / -norms[:, None], squares
-
-
-def _moments(a: Block, weights: Block | None = None) -> tuple[Array, Array, Array]:
-    w = root_weights(weights) ** 2 if weights else np.ones(a.shape[0])
-    return a.adjoint(DenseBlock(w[:, None]))[0][:, 0].conj(), w.sum(), a.column_counts()
-
-
-def weighted_means(model: Model) -> tuple[Array, Array]:
-    """Return each column's weighted mean, and how many entries it stores."""
-    sums, weight, counts = total(_moments, *model.beside(model.a))
-    if weight == 0:
-        raise all_weights_zero()
-    # Where the sums are not finite, the next pass finds the cause.
-    return np.nan_to_num(sums / weight, nan=0, posinf=0, neginf=0), counts
 
 
 def _weigh(
@@ -150,8 +143,10 @@ def tall_design(model: Model) -> Design:
     if not (model.weights or model.intercept):
         return Design(a, model)
     if model.intercept:
-        means, counts = weighted_means(model)
-        shift = np.where(2 * counts > a.shape[0], means, 0)
+        moments = reduce(Moments.of, Moments.merged, *model.beside(a))
+        if moments.weight == 0:
+            raise all_weights_zero()
+        shift = np.where(2 * moments.counts > a.shape[0], moments.centres(), 0)
     dtype = double(a.dtype)
     build = partial(_weigh, dtype, shift, model.intercept)
     rows: Rows = View(build, model.beside(a), a.shape[1] + model.intercept, dtype)

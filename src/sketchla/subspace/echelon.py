@@ -4,12 +4,11 @@ An orthonormal basis spreads rounding over every coordinate, and a change of uni
 An echelon basis keeps exact zeros exact.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy import linalg
 
 from sketchla._types import Array
+from sketchla.kernels import blas
 from sketchla.kernels.block import squared_norms
 
 #: Units that differ by less than this factor cannot blow rounding up to matter.
@@ -26,13 +25,17 @@ def echelon(basis: Array) -> tuple[Array, Array]:
     return out, order[:q].astype(np.intp)
 
 
-def without_rounding(
-    basis: Array, pivots: Array, noise: Array, mend: Callable[[Array, Array], Array]
-) -> Array:
-    """Zero the entries below their noise level; `mend(cleaned, original)` has the last word."""
+def without_rounding(basis: Array, pivots: Array, noise: Array) -> Array:
+    """Zero the entries that are below their row's noise, relative to their column's norm."""
     cleaned = np.where(np.abs(basis) > noise[:, None] * np.sqrt(squared_norms(basis)), basis, 0)
     cleaned[pivots] = np.eye(len(pivots))
-    return mend(cleaned, basis)
+    return cleaned
+
+
+def in_user_units(basis: Array, pivots: Array, weights: Array) -> tuple[Array, Array]:
+    """Return the weighted basis, still with its identity block, and the R of its QR."""
+    weighted = basis * weights[:, None] / weights[pivots]
+    return weighted, blas.triangle(np.array(weighted, order="F"), len(pivots))
 
 
 def regrade(basis: Array, pivots: Array, weights: Array, noise: float) -> None:

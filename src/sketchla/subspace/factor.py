@@ -12,7 +12,7 @@ from sketchla.kernels.block import Block, squared_norms
 from sketchla.rows import View
 from sketchla.rows.summaries import gram_matrix
 from sketchla.subspace.design import Design
-from sketchla.subspace.null_space import NullSpace
+from sketchla.subspace.null_space import NullSpace, clean_null_basis
 from sketchla.subspace.whitener import Whitener, adjoint_product, fixed_probes
 
 
@@ -52,18 +52,9 @@ class Start:
 def attach_null_space(factor: Factor, basis: Array, pivots: Array, level: float) -> None:
     """Give a factor the null vectors that A has confirmed."""
     design = factor.design
-    weights = design.units / factor.norms
-    if design.has_ones:
-        weights[-1] = 0
     level = max(min(level, design.default_cutoff * factor.largest), 2 * EPS * factor.largest)
-    if design.has_ones and len(weights) - 1 in pivots:
-        # The intercept has no weight, so it cannot be a pivot.
-        column = int(pivots.argmax())
-        row = pivots[column] = np.abs(basis[:-1, column]).argmax()
-        vector = basis[:, column] / basis[row, column]
-        basis = basis - np.outer(vector, basis[row])
-        basis[:, column] = vector
-    factor.null = NullSpace(basis, pivots, weights, factor.whitener, level)
+    basis, noise = clean_null_basis(basis, pivots, factor.whitener, level)
+    factor.null = NullSpace(basis, pivots, design.user_weights(factor.norms), noise, level)
 
 
 def null_level(factor: Factor, basis: Array) -> tuple[float, Array | None]:

@@ -20,7 +20,7 @@ from sketchla.subspace.model import Model, read_model
 from sketchla.subspace.qr_route import factor_by_sketch
 from sketchla.subspace.routes import exact_factor
 from sketchla.subspace.wide_design import WideDesign
-from sketchla.subspace.wide_range import rank_holds_for_columns, unit_columns
+from sketchla.subspace.wide_range import rank_holds_for_columns, ridge_complement, unit_columns
 
 # The quadratic form squares the condition; up to here that costs less than 1e-10.
 _QUADRATIC_UP_TO = 300.0
@@ -117,21 +117,16 @@ def wide_complement(wide: WideDesign) -> tuple[Array, bool]:
     if design.rows.shape[1] == 0:
         return np.zeros((0, 0)), False
     factor = exact_factor(design)
+    if ridge and (factor.null or factor.cond > 1e5):
+        return ridge_complement(wide), False
+    if design.penalty is not None:
+        P = factor.whitener.unwhiten(np.eye(factor.whitener.rank, dtype=design.dtype))
+        return P * (design.penalty / factor.norms)[:, None], False
     if not rank_holds_for_columns(wide, factor):
-        parts = unit_columns(wide)
-        if not ridge:
-            return parts.right, True
-    if factor.null and not ridge:
-        return factor.null.orthonormal_user_basis(), False
-    if not ridge:
-        return np.zeros((design.rows.shape[1], 0)), False
-    assert design.penalty is not None
-    P = factor.whitener.unwhiten(np.eye(factor.whitener.rank, dtype=design.dtype))
-    complement = P * (design.penalty / factor.norms)[:, None]
+        return unit_columns(wide).right, True
     if factor.null:
-        lost = factor.null.orthonormal_user_basis()
-        complement = np.hstack([factor.null.remove_from_user(complement), lost])
-    return complement, False
+        return factor.null.orthonormal_user_basis(), False
+    return np.zeros((design.rows.shape[1], 0)), False
 
 
 def _wide_leverage(model: Model) -> Array:

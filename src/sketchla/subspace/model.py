@@ -8,6 +8,7 @@ from sketchla import _checks
 from sketchla._types import EPS32, FLOAT64, Array, MatrixLike, is_single
 from sketchla.kernels.block import Block
 from sketchla.rows import Rows, as_rows
+from sketchla.rows.summaries import column_peaks
 
 # Rounding leaves a few eps on a null direction of unit-norm columns, however many rows there are.
 # All arithmetic that decides rank is in double precision, so float32 only has its own rounding.
@@ -24,6 +25,16 @@ class Model:
     ridge: float = 0.0
     intercept: bool = False
     rcond: float | None = None
+    #: Whether the data was rounded to single precision, though A holds it in double.
+    coarse: bool = False
+    largest_weight: float = 1.0
+
+    def require_weighable(self, rows: Rows) -> None:
+        """Refuse entries that the weights would make underflow, and so pass for zeros."""
+        if 0 < self.largest_weight < 1e-30:
+            peaks = column_peaks(rows)
+            if (peaks[peaks > 0] * self.largest_weight**0.5 < 1e-290).any():
+                raise ValueError(f"{rows.name} underflows once weighted; rescale weights")
 
     @property
     def is_wide(self) -> bool:
@@ -33,7 +44,7 @@ class Model:
     @property
     def default_cutoff(self) -> float:
         """The relative size below which a singular value is rounding."""
-        return SINGLE_CUTOFF if is_single(self.a.dtype) else DOUBLE_CUTOFF
+        return SINGLE_CUTOFF if self.coarse or is_single(self.a.dtype) else DOUBLE_CUTOFF
 
     def beside(self, rows: Rows) -> list[Rows]:
         """Return a source followed by the weights, if there are any."""
@@ -59,7 +70,11 @@ def read_model(
     if rcond is not None and _checks.non_negative(rcond, "rcond") >= 1:
         raise ValueError(f"rcond must be below 1, not {rcond}")
     ridge, intercept = _checks.non_negative(ridge, "ridge"), _checks.flag(intercept, "intercept")
-    return Model(a, w, ridge, intercept, rcond)
+    model = Model(a, w, ridge, intercept, rcond)
+    if w:
+        model.largest_weight = float(column_peaks(w)[0])
+        model.require_weighable(a)
+    return model
 
 
 def root_weights(weights: Block) -> Array:

@@ -1,20 +1,20 @@
 """The null space of a design, and its removal in the user's own units."""
 
-from functools import partial
-
 import numpy as np
 from scipy import linalg
 
 from sketchla._types import Array
 from sketchla.kernels import blas
 from sketchla.kernels.block import squared_norms
-from sketchla.subspace.echelon import MILD_SPREAD, regrade, without_rounding
+from sketchla.subspace.echelon import MILD_SPREAD, in_user_units, regrade, without_rounding
 from sketchla.subspace.whitener import Whitener, adjoint_product, solve_upper
 
 
-def _mend(whitener: Whitener, level: float, pivots: Array, cleaned: Array, basis: Array) -> Array:
+def _mend(
+    whitener: Whitener, tolerance: float, pivots: Array, cleaned: Array, basis: Array
+) -> Array:
     """Solve again, on its remaining entries, each vector that zeroing has spoilt."""
-    allowed = (16 * level) ** 2 * squared_norms(basis)
+    allowed = tolerance**2 * squared_norms(basis)
     for j in np.flatnonzero(squared_norms(whitener.forward(cleaned - basis)) > allowed):
         support = np.setdiff1d(np.flatnonzero(cleaned[:, j]), pivots[j])
         vector = cleaned[:, [j]]
@@ -30,6 +30,17 @@ def _mend(whitener: Whitener, level: float, pivots: Array, cleaned: Array, basis
     return cleaned
 
 
+def clean_null_basis(
+    basis: Array, pivots: Array, whitener: Whitener, level: float
+) -> tuple[Array, Array]:
+    """Zero the entries that are only rounding; also return each coordinate's noise."""
+    squares = squared_norms(whitener.dense_part().T)
+    noise = np.minimum(8 * level * np.sqrt(squares + 1), 1e-3)
+    # A vector must stay far nearer to null than any direction that is kept.
+    tolerance = min(16 * level, 0.1 / np.sqrt(squares.sum() + 1))
+    return _mend(whitener, tolerance, pivots, without_rounding(basis, pivots, noise), basis), noise
+
+
 class NullSpace:
     """Null vectors of the unit-norm columns, in echelon form.
 
@@ -38,11 +49,14 @@ class NullSpace:
     """
 
     def __init__(
-        self, basis: Array, pivots: Array, weights: Array, whitener: Whitener, level: float
+        self, basis: Array, pivots: Array, weights: Array, noise: Array, level: float
     ) -> None:
-        sensitivity = np.sqrt(squared_norms(whitener.dense_part().T) + 1)
-        noise = np.minimum(8 * level * sensitivity, 1e-3)
-        basis = without_rounding(basis, pivots, noise, partial(_mend, whitener, level, pivots))
+        for column in np.flatnonzero(weights[pivots] == 0):
+            # The intercept has no weight, so it cannot be a pivot.
+            row = pivots[column] = np.abs(basis[:-1, column]).argmax()
+            vector = basis[:, column] / basis[row, column]
+            basis = basis - np.outer(vector, basis[row])
+            basis[:, column] = vector
         #: The coordinates that the data does not determine.
         self.undetermined: Array = np.asarray(basis.any(axis=1))
         self.noise = noise
@@ -52,8 +66,7 @@ class NullSpace:
             regrade(basis, pivots, weights, min(100 * level, 1e-4))
         self.basis, self._pivots, self._weights = basis, pivots, weights
         #: The same vectors in the user's units.
-        self.user_basis = basis * weights[:, None] / weights[pivots]
-        self._triangle = blas.triangle(np.array(self.user_basis, order="F"), len(pivots))
+        self.user_basis, self._triangle = in_user_units(basis, pivots, weights)
 
     def _coefficients(self, user: Array) -> Array:
         inner = solve_upper(self._triangle, adjoint_product(self.user_basis, user), adjoint=True)

@@ -112,7 +112,8 @@ class Whitener:
 
     def dense_part(self) -> Array:
         """Return the columns of P after the lead."""
-        inverse = blas.lapack_routine("trtri", self.R.dtype)(self.R)[0] if self.R.size else self.R
+        # A·P needs R·P − I to be small. LAPACK's inverse only promises that of P·R − I.
+        inverse = solve_upper(self.R, np.eye(len(self.R), dtype=self.R.dtype))
         return self.lift(self._extend(inverse))
 
     def forward(self, x: Array) -> Array:

@@ -1,6 +1,7 @@
 """A wide matrix, seen through its tall adjoint."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,14 @@ from sketchla.kernels.dense import DenseBlock
 from sketchla.rows import Rows, View
 from sketchla.subspace.design import Design
 from sketchla.subspace.model import Model, all_weights_zero, root_weights
+
+
+def _centre(pivot: int, vectors: Any, shares: Any, roots: Any, reflector: Any, others: Any) -> Any:
+    # Subtracting one of its own entries first makes a constant vector exactly zero.
+    centred = vectors - vectors[:, pivot, None]
+    centred -= (centred @ shares)[:, None]
+    centred *= roots
+    return centred[:, others] - centred[:, pivot, None] * reflector
 
 
 class Centring:
@@ -34,15 +43,12 @@ class Centring:
         means: Array = first + (vectors - first[:, None]) @ self.unit**2
         return means
 
-    def apply(self, vectors: Array) -> Array:
+    def apply(self, vectors: Block) -> Block:
         """Centre, weigh and shorten each row of `vectors`."""
-        # Subtracting one of its own entries first makes a constant vector exactly zero.
-        centred = vectors - vectors[:, [self.pivot]]
-        centred -= (centred @ self.unit**2)[:, None]
-        centred *= self.roots
-        share = centred[:, [self.pivot]] / (1 + self.unit[self.pivot])
-        shorter: Array = np.delete(centred, self.pivot, axis=1) - share * self._others
-        return shorter
+        dtype, others = double(vectors.dtype), np.delete(np.arange(len(self.roots)), self.pivot)
+        reflector = self._others / (1 + self.unit[self.pivot])
+        constants = (self.unit**2).astype(dtype), self.roots, reflector, others
+        return vectors.mapped(dtype, partial(_centre, self.pivot), *constants)
 
     def lengthen(self, columns: Array) -> Array:
         """Undo the reflection for each column."""
@@ -57,7 +63,7 @@ def _adjoint_rows(
 ) -> Block:
     block = block.conj()
     if centring:
-        return DenseBlock(centring.apply(block.dense(dtype)))
+        return centring.apply(block)
     return block if roots is None else block.scaled(dtype, columns=roots)
 
 
@@ -85,5 +91,5 @@ class WideDesign:
     def prepare(self, b: Array) -> Array:
         """Weigh and centre right-hand sides as A's columns are."""
         if self.centring:
-            return self.centring.apply(b.T).T
+            return self.centring.apply(DenseBlock(b.T)).dense(b.dtype).T
         return b if self.roots is None else b * self.roots[:, None]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy import linalg
 
 from sketchla._checks import require_memory
 from sketchla._types import Array, is_single
@@ -53,16 +54,29 @@ def _entries(_: int, block: Block) -> Array:
     return block.dense(np.result_type(block.dtype, np.float64))
 
 
-def unit_columns(wide: WideDesign) -> UnitColumns:
-    """Decompose a dense copy. This is the last resort."""
+def _dense_copy(wide: WideDesign) -> Array:
     (n, m), ridge = wide.rows.shape, wide.model.ridge
     require_memory(
         6 * (n + m) * m * wide.design.dtype.itemsize,
-        "solving with A, which is wide and has columns of very different sizes,",
+        "a dense copy of A, which is wide and has columns of very different sizes,",
         "rescale its columns",
     )
     parts = collect(_entries, wide.rows)
-    matrix = np.concatenate([*parts, np.eye(m) * ridge**0.5] if ridge else parts)
+    return np.concatenate([*parts, np.eye(m) * ridge**0.5] if ridge else parts)
+
+
+def ridge_complement(wide: WideDesign) -> Array:
+    """Return the last m rows of Q, from the QR of [A, √ridge·I]ᴴ."""
+    matrix = _dense_copy(wide)
+    # With its rows sorted and its columns pivoted, QR is accurate for each row at its own scale.
+    order = np.argsort(-DenseBlock(matrix).row_norms())
+    q: Array = linalg.qr(matrix[order], mode="economic", pivoting=True, overwrite_a=True)[0]
+    return q[np.argsort(order)[wide.rows.shape[0] :]]
+
+
+def unit_columns(wide: WideDesign) -> UnitColumns:
+    """Decompose a dense copy. This is the last resort."""
+    matrix = _dense_copy(wide)
     norms = DenseBlock(matrix).row_norms()
     norms[norms == 0] = norms.max() or 1.0
     matrix /= norms[:, None]

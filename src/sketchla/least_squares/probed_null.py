@@ -1,0 +1,58 @@
+"""A small null space, found without a factor, so that the iterative route may scale its columns.
+
+For a random z, z less a solution of Ax = Az is a random null vector.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from sketchla._types import FLOAT64, Array
+from sketchla.least_squares.iterative import Diagonal, IterativeSystem
+from sketchla.least_squares.refinement import accuracy_for, refine
+from sketchla.rows import View
+from sketchla.subspace.design import Ranged
+from sketchla.subspace.echelon import echelon, without_rounding
+from sketchla.subspace.factor import Unsuitable, times
+from sketchla.subspace.null_space import NullSpace
+from sketchla.subspace.qr_route import robust_svd
+from sketchla.subspace.whitener import fixed_probes
+
+_PROBES = (2, 8, 32)
+
+
+def _null_vectors(diagonal: Diagonal, z: Array, steps: int) -> Array:
+    design = diagonal.design
+    build = partial(times, z / diagonal.norms[:, None], False)
+    images = View(build, [design.rows], z.shape[1], design.dtype)
+    images.is_sparse = False
+    system = IterativeSystem(diagonal, Ranged(images), accuracy_for(FLOAT64, 1), steps)
+    refine(system, system.accuracy)
+    null: Array = z - system.x
+    return null
+
+
+def probe_null_space(diagonal: Diagonal, steps: int) -> NullSpace | None:
+    """Return the null space, or None if there is none. Zero columns do not count."""
+    design, n = diagonal.design, len(diagonal.norms)
+    probes = fixed_probes(n, _PROBES[-1]).astype(design.dtype)
+    if design.zero is not None:
+        probes[design.zero] = 0
+    found = probes[:, :0]
+    for count in _PROBES:
+        found = np.hstack(
+            [found, _null_vectors(diagonal, probes[:, found.shape[1] : count], steps)]
+        )
+        u, values, _ = robust_svd(found)
+        nullity = int(np.count_nonzero(values > 1e-3))
+        noise = max(values[nullity:].max(initial=0), 1e-15)
+        if noise > 1e-7:
+            raise Unsuitable("it is too ill-conditioned to tell its rank without a factor")
+        if nullity == 0:
+            return None
+        if nullity <= count - 2:
+            basis, pivots = echelon(u[:, :nullity])
+            floor = np.full(n, 30 * noise)
+            basis = without_rounding(basis, pivots, floor)
+            return NullSpace(basis, pivots, design.user_weights(diagonal.norms), floor, noise)
+    raise Unsuitable("it is badly scaled and has too large a null space to solve without a factor")

@@ -1,0 +1,56 @@
+"""What a stream remembers of its rows: the triangular factor of √W·[1, A − shift, b]."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sketchla._types import FLOAT64, Array, DType
+from sketchla.kernels import blas
+from sketchla.kernels.block import Block
+from sketchla.kernels.dense import DenseBlock
+from sketchla.rows.summaries import block_triangle
+from sketchla.subspace.centres import Moments
+from sketchla.subspace.model import root_weights
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """Without an intercept there is no column of ones, and no shift."""
+
+    triangle: Array
+    shift: Array | None
+    #: How many rows had a positive weight.
+    rows: int
+
+    def _shifted_to(self, shift: Array | None, dtype: DType) -> Array:
+        triangle = np.array(self.triangle, dtype, order="F")
+        if shift is not None and self.shift is not None:
+            triangle[0, 1 : 1 + len(shift)] += triangle[0, 0] * (self.shift - shift)
+        return triangle
+
+    def merged(self, other: "Summary") -> "Summary":
+        """Return the summary of both, leaving each as it is."""
+        dtype, shift = np.promote_types(self.triangle.dtype, other.triangle.dtype), None
+        if self.shift is not None:
+            # The heavier side's centre is the nearer to the centre of both.
+            shift = max(self, other, key=lambda side: abs(side.triangle[0, 0])).shift
+        triangles = self._shifted_to(shift, dtype), other._shifted_to(shift, dtype)
+        return Summary(blas.merge_triangles(*triangles), shift, self.rows + other.rows)
+
+
+def summarise(
+    intercept: bool, dtype: DType, a: Block, b: Block, weights: Block | None = None
+) -> Summary:
+    """Summarise one block."""
+    (m, n), first = a.shape, int(intercept)
+    rows = np.ones((m, first + n + b.shape[1]), dtype, order="F")
+    own, shift = rows[:, first : first + n], None
+    a.copy_into(own)
+    b.copy_into(rows[:, first + n :])
+    if intercept:
+        shift = Moments.of(DenseBlock(own), weights).centres()
+        own -= shift
+    if weights:
+        rows *= root_weights(weights)[:, None]
+        m = int(np.count_nonzero(weights.dense(FLOAT64)))
+    return Summary(block_triangle(DenseBlock(rows))[0], shift, m)
