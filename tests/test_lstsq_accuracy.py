@@ -292,3 +292,10 @@ def test_iterative_route_with_a_large_mean():
         fit = sla.lstsq(A, 2.0**20 + noise / 2**27, intercept=True, method="iterative")
         # Rounding in b's own size allows 2⁻³² here.
         assert_allclose(fit.x, sla.lstsq(A, noise / 2**27, intercept=True).x, rtol=0, atol=1e-9)
+
+
+def test_wide_and_ill_conditioned_with_repeated_columns_in_wild_units():
+    for seed in range(300):
+        rng = np.random.default_rng(seed)
+        core = conditioned(3, 3, 10 ** rng.uniform(1, 8), rng) * rng.permutation([1e12, 1, 1e-12])
+        check_accuracy(np.hstack([core, 4 * core[:, :2]]), rng.standard_normal(3), "auto")

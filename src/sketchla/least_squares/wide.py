@@ -13,7 +13,7 @@ from sketchla.kernels.block import Block, reciprocal_power_of_two, squared_norms
 from sketchla.kernels.dense import DenseBlock
 from sketchla.least_squares.refinement import System, conjugate_gradients
 from sketchla.rows import Rows, in_memory, per_row, total
-from sketchla.subspace.echelon import echelon, in_user_units, regrade, without_rounding
+from sketchla.subspace.echelon import graded_echelon, in_user_units
 from sketchla.subspace.factor import Factor
 from sketchla.subspace.whitener import adjoint_product, solve_upper
 from sketchla.subspace.wide_range import UnitColumns
@@ -148,14 +148,9 @@ class GradedWideSystem(WideSystem):
         self.x = np.zeros((len(parts.matrix), b.shape[1]), parts.matrix.dtype)
         if not parts.values.size:
             return
-        level = max(parts.dropped, 2 * EPS * parts.values[0])
-        basis, self.pivots = echelon(parts.left)
-        noise = np.full(len(basis), min(8 * level / parts.values[-1], 1e-3))
-        cleaned = without_rounding(basis, self.pivots, noise)
-        change = squared_norms(blas.product(cleaned - basis, parts.matrix[self.pivots]).T)
-        spoilt = change > (16 * level) ** 2 * (1 + squared_norms(basis.T))
-        self.basis = np.where(spoilt[:, None], basis, cleaned)
-        regrade(self.basis, self.pivots, parts.norms, min(100 * level, 1e-4))
+        noise = min(max(16 * parts.dropped, 100 * EPS), parts.values[-1] / 4 / len(self.x) ** 0.5)
+        rows = blas.product(parts.matrix, parts.right)
+        self.basis, self.pivots = graded_echelon(rows, parts.norms, noise)
         self.user_basis, self.triangle = in_user_units(self.basis, self.pivots, parts.norms)
         self.q, self.r = linalg.qr(parts.matrix[self.pivots].conj().T, mode="economic")
 

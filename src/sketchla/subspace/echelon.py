@@ -55,3 +55,23 @@ def regrade(basis: Array, pivots: Array, weights: Array, noise: float) -> None:
         basis[touched] = np.where(np.abs(left) > noise * np.abs(removed), left, 0)
         basis[row], vector[row] = 0, 1
         basis[:, column] = vector
+
+
+def graded_echelon(rows: Array, weights: Array, noise: float) -> tuple[Array, Array]:
+    """Write unit rows of full column rank in terms of the heaviest independent ones.
+
+    A row that is within `noise` of those chosen so far gets exact zeros for the lighter ones.
+    This is Gram–Schmidt with weighted pivoting, and it overwrites `rows`.
+    """
+    lower, pivots = np.zeros_like(rows), np.empty(rows.shape[1], np.intp)
+    for step in range(len(pivots)):
+        sizes = np.sqrt(squared_norms(rows.T))
+        rows[sizes <= noise] = 0
+        pivot = pivots[step] = np.where(sizes > noise, sizes * weights, -1).argmax()
+        direction = rows[[pivot]] / sizes[pivot]
+        lower[:, [step]] = blas.product(rows, direction.conj().T)
+        blas.add_product(rows, lower[:, [step]], -direction)
+        rows[pivot] = 0
+    basis = linalg.solve_triangular(lower[pivots].T, lower.T, check_finite=False).T
+    basis[pivots] = np.eye(len(pivots))
+    return basis, pivots

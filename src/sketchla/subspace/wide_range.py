@@ -42,7 +42,6 @@ class UnitColumns:
 
     matrix: Array
     norms: Array
-    left: Array
     values: Array
     #: An orthonormal basis of A's range.
     right: Array
@@ -80,7 +79,7 @@ def unit_columns(wide: WideDesign) -> UnitColumns:
     norms = DenseBlock(matrix).row_norms()
     norms[norms == 0] = norms.max() or 1.0
     matrix /= norms[:, None]
-    u, values, vh = robust_svd(matrix)
+    _, values, vh = robust_svd(matrix)
     rank = int(np.count_nonzero(values > wide.design.cutoff * values[0]))
     dropped = float(values[rank]) if rank < len(values) else 0.0
-    return UnitColumns(matrix, norms, u[:, :rank], values[:rank], vh[:rank].conj().T, dropped)
+    return UnitColumns(matrix, norms, values[:rank], vh[:rank].conj().T, dropped)
