@@ -96,3 +96,10 @@ def test_wide_with_a_ridge_and_one_huge_column(size, ridge):
     A[:, 0] = size * (1 + 1e-3 * A[:, 0])
     expected = exact_solution(A, np.ones(6), ridge=ridge)[2]
     assert_allclose(sla.factor(A, ridge=ridge).leverage_scores(), expected, atol=1e-10)
+
+
+def test_sketched_scores_of_tiny_rows():
+    rng = np.random.default_rng(6)
+    A = rng.standard_normal((20_000, 300)) * rng.choice([1, 1e-60], (20_000, 1))
+    ratios = sla.leverage_scores(A, rtol=0.5, rng=0) / sla.leverage_scores(A)
+    assert np.mean(abs(ratios - 1) <= 0.5) >= 0.99 and ratios.std() > 0.01

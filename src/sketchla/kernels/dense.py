@@ -123,8 +123,9 @@ class DenseBlock(Block):
             blas.add_product(out, self.data.T, other.dense(out.dtype))
 
     def times(self, matrix: Array, *, upper: bool = False) -> Block:
-        multiply = blas.times_upper if upper else blas.product
-        return type(self)(multiply(self.data, matrix))
+        if upper:
+            return type(self)(blas.times_upper(self.data, matrix))
+        return type(self)(blas.product(self.dense(matrix.dtype), matrix))
 
     def adjoint(self, b: Block) -> tuple[Array, Array]:
         dtype = double(self.dtype)

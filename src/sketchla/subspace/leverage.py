@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sketchla._checks import fraction, read_rng
-from sketchla._types import FLOAT64, Array, DType, MatrixLike, Seed, real
+from sketchla._types import EPS32, FLOAT64, Array, DType, MatrixLike, Seed, real, single
 from sketchla.kernels import blas
 from sketchla.kernels.block import Block, squared_norms
 from sketchla.kernels.hashing import draw_key, gaussian_entries
@@ -29,7 +29,7 @@ _QUADRATIC_UP_TO = 300.0
 class RowScores:
     """Computes ‖aᵢ·P‖² for the rows of a block, given the part of P after the lead."""
 
-    def __init__(self, factor: Factor, explicit: Array, *, upper: bool) -> None:
+    def __init__(self, factor: Factor, explicit: Array, *, upper: bool, rtol: float = 0.0) -> None:
         rows, lead = factor.design.rows, factor.whitener.lead
         self.upper, self.lead_scales, self.inverse_gram = upper, None, None
         self.explicit = np.asarray(explicit, order="C" if rows.is_sparse else "F")
@@ -37,12 +37,21 @@ class RowScores:
             self.lead_scales = np.zeros(rows.shape[1])
             self.lead_scales[lead.columns] = 1 / factor.norms[lead.columns]
         n, k = explicit.shape
+        # Approximate scores can bear single precision, if the condition and the range allow it.
+        in_range = factor.norms.min() > 1e-12 and factor.norms.max() < 1e12
+        bearable = in_range and 100 * EPS32 * factor.cond < rtol and not rows.is_sparse
+        self.rough = self.explicit.astype(single(explicit.dtype)) if bearable else None
         short_rows = rows.is_sparse and 8 * rows.entries < k * rows.shape[0]
         if short_rows and rows.is_large and factor.cond <= _QUADRATIC_UP_TO and 2 * k > n:
             self.inverse_gram = np.ascontiguousarray(blas.product(explicit, explicit.conj().T))
         self.hints: dict[str, Any] = {"row_flops": 2.0 * k * rows.entries / max(1, rows.shape[0])}
-        if self.inverse_gram is None:
-            self.hints |= {"row_bytes": k * explicit.itemsize, "least_rows": min(2 * k, 1024)}
+        if self.rough is not None:
+            self.hints |= {"row_bytes": 2 * n * explicit.itemsize, "least_rows": 256}
+        elif self.inverse_gram is None:
+            self.hints |= {
+                "row_bytes": k * explicit.itemsize,
+                "least_rows": min(2 * k, 1024),
+            }
 
     def whitened(self, block: Block) -> Block:
         """Return the rows times the part of P after the lead."""
@@ -57,6 +66,10 @@ class RowScores:
     def __call__(self, block: Block, whitened: Block | None = None) -> Array:
         if self.inverse_gram is not None and whitened is None:
             scores = block.quadratic_forms(self.inverse_gram)
+        elif self.rough is not None:
+            scores = block.times(self.rough, upper=self.upper).row_squares()
+            tiny = np.flatnonzero(scores < 1e-40)
+            scores[tiny] = self.whitened(block.take(tiny)).row_squares()
         else:
             scores = (whitened or self.whitened(block)).row_squares()
         lead = self.lead_part(block)
@@ -81,24 +94,28 @@ def _sketch_sizes(design: Design, rtol: float) -> tuple[int, int, int] | None:
     for share in (1.0, 0.5, 0.2, 0.1, 0.05):
         d = max(n + math.ceil(2 / (share * variance)), 5 * n + 100, m // 2000)
         k = math.ceil(2 / ((1 - share) * variance)) if share < 1 else n
-        cost = costs.sketch(d, nnz, easy=True) + costs.multiply(k if k < n else n // 2)
+        cost = costs.sketch(d, nnz, easy=True) + costs.multiply((k if k < n else n // 2) * 2 // 3)
         if cost < seconds and 2 * d < m:
             best, seconds = (d, nnz, k), cost
     return best
 
 
-def sketched_scores(design: Design, d: int, nnz: int, k: int, rng: Seed) -> RowScores:
+def sketched_scores(
+    design: Design, rtol: float, sizes: tuple[int, int, int], rng: Seed
+) -> RowScores:
     """Return the approximate leverage function from a d-row sketch and a k-column projection."""
-    generator = read_rng(rng)
+    (d, nnz, k), generator = sizes, read_rng(rng)
     sketch = SparseStack(d, design.rows.shape[0], nnz, rng=generator)
     factor = in_range(lambda: factor_by_sketch(design, None, sketch, looks_easy=True))[0]
     whitener, rank = factor.whitener, factor.whitener.rank
     unbias = math.sqrt((d - rank - 1) / d)
     if k >= rank:
-        return RowScores(factor, factor.explicit() * unbias, upper=whitener.is_triangular)
+        return RowScores(
+            factor, factor.explicit() * unbias, upper=whitener.is_triangular, rtol=rtol
+        )
     projection = gaussian_entries(draw_key(generator), 0, k, rank).astype(design.dtype)
     explicit = whitener.unwhiten(projection) * (unbias / math.sqrt(k) / factor.norms[:, None])
-    return RowScores(factor, explicit, upper=False)
+    return RowScores(factor, explicit, upper=False, rtol=rtol)
 
 
 def _in_type(scores: RowScores, dtype: DType, block: Block) -> Array:
@@ -155,7 +172,7 @@ def model_leverage(
             design, scores = tall_design(model), None
             sizes = None if rtol is None else _sketch_sizes(design, rtol)
             try:
-                scores = sketched_scores(design, *sizes, rng) if sizes else None
+                scores = sketched_scores(design, rtol, sizes, rng) if rtol and sizes else None
             except Unsuitable:
                 scores = None
             result = tall_leverage(

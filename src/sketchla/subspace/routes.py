@@ -70,7 +70,7 @@ def routes(
         and costs.plan_sketch(easy=False).seconds < in_double
     )
     cond = MODERATE
-    if m >= 12 * n and costs.gram() > 1e-3 and not (rows.is_dear or rows.is_sparse):
+    if m >= 12 * n and costs.gram() > 3e-4 and not (rows.is_dear or rows.is_sparse):
         cond = probe_condition(design, single(design.dtype) if sketch_wins else design.dtype)
     if method == "gram" or (auto and cond < math.inf):
         digits = -math.log10(min(1e-9 * cond**2 + 1e-7, 0.5))
