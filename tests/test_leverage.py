@@ -103,3 +103,10 @@ def test_sketched_scores_of_tiny_rows():
     A = rng.standard_normal((20_000, 300)) * rng.choice([1, 1e-60], (20_000, 1))
     ratios = sla.leverage_scores(A, rtol=0.5, rng=0) / sla.leverage_scores(A)
     assert np.mean(abs(ratios - 1) <= 0.5) >= 0.99 and ratios.std() > 0.01
+
+
+@pytest.mark.parametrize("cond", [30, 140, 1000])
+def test_repeated_rows_do_not_build_up_rounding(cond):
+    A = conditioned(16, 3, cond, np.random.default_rng(7))
+    scores = sla.leverage_scores(np.tile(A, (100_000, 1)))[:16] * 100_000
+    assert_allclose(scores, qr_leverage(A), rtol=0, atol=1e-10)

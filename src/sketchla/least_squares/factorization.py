@@ -8,9 +8,10 @@ import numpy as np
 
 from sketchla._checks import choice, overflow
 from sketchla._types import COMPLEX128, Array, DType, MatrixLike, Seed, real
+from sketchla.least_squares.choice import choose_solver
 from sketchla.least_squares.refinement import accuracy_for
 from sketchla.least_squares.result import LstsqResult
-from sketchla.least_squares.solvers import EmptySolver, Solution, Solver, TallSolver, choose_solver
+from sketchla.least_squares.solvers import EmptySolver, Solution, Solver, TallSolver
 from sketchla.least_squares.standard_errors import standard_errors
 from sketchla.rows import Job, Rows, as_rows, deliver
 from sketchla.subspace.design import needs_split, tall_design, weighted_targets

@@ -20,7 +20,7 @@ COPIED_BLOCK_BYTES = 1 << 22
 DEVICE_BLOCK_BYTES = 1 << 29
 #: Threads beyond the second are used only while all their buffers fit in this many bytes.
 BUFFER_BYTES = 1 << 29
-#: Bytes of input for which one more thread is worth starting.
+#: Bytes of input for which one more thread is worth starting, and one of BLAS's worth waking.
 THREAD_BYTES = 1 << 21
 BLAS_THREAD_BYTES = 1 << 26
 
@@ -61,6 +61,27 @@ def _block_rows(fold: Fold, sources: Sequence[Rows], stored_bytes: float) -> int
     return max(rows, int(min(fold.least_rows, affordable, brief)))
 
 
+def _plan(
+    fold: Fold, sources: Sequence[Rows], chunk: int, size: int, effort: float, allowed: int
+) -> tuple[list[tuple[int, int]], int]:
+    """Return the blocks and the number of threads. `effort` counts all work as bytes read."""
+    m = sources[0].shape[0]
+    stored_bytes = size / m + 8
+    rows = _block_rows(fold, sources, stored_bytes)
+    buffers = fold.state_bytes + rows * fold.row_bytes + 1
+    buffers += 0 if sources[0].is_zero_copy else int(rows * stored_bytes)
+    # A thread must do more work than its state costs, and far more where BLAS could do it instead.
+    by_blas = fold.uses_blas and fold.state_bytes > THREAD_BYTES and not sources[0].is_dear
+    worthwhile = int(effort // max(THREAD_BYTES, (400 if by_blas else 4) * fold.state_bytes))
+    affordable = 1 if fold.state_bytes > 2 * BUFFER_BYTES else max(2, BUFFER_BYTES // buffers)
+    workers = max(1, min(allowed, affordable, worthwhile))
+    pieces = -(-m // (rows * workers)) * workers
+    chunk = min(chunk, max(rows, int(16 * BLOCK_BYTES / stored_bytes)))
+    rows = -(-m // (pieces * chunk)) * chunk
+    spans = [(start, min(start + rows, m)) for start in range(0, m, rows)]
+    return spans, min(workers, len(spans))
+
+
 def _blocks(
     sources: Sequence[Rows], spans: Sequence[tuple[int, int]], ahead: bool
 ) -> Iterator[list[Block]]:
@@ -98,28 +119,8 @@ def fold_locally(
             job.advance(m)
         return state
 
-    stored_bytes = size / m + 8
-    rows = _block_rows(fold, sources, stored_bytes)
     allowed = threads.thread_count() if threaded and not any(s.on_device for s in sources) else 1
-    buffers = fold.state_bytes + rows * fold.row_bytes + 1
-    buffers += 0 if sources[0].is_zero_copy else int(rows * stored_bytes)
-    workers = min(allowed, max(2, BUFFER_BYTES // buffers), int(effort // THREAD_BYTES))
-    # A state that outweighs its share of the work is not worth a thread of its own.
-    weight = (
-        400
-        if fold.uses_blas
-        and fold.state_bytes > THREAD_BYTES
-        and not any(source.is_dear for source in sources)
-        else 4
-    )
-    workers = max(1, min(workers, int(effort // (weight * fold.state_bytes + 1))))
-    if fold.state_bytes > 2 * BUFFER_BYTES:
-        workers = 1
-    pieces = -(-m // (rows * workers)) * workers
-    chunk = min(leaves[0].chunk_rows, max(rows, int(16 * BLOCK_BYTES / stored_bytes)))
-    rows = -(-m // (pieces * chunk)) * chunk
-    spans = [(start, min(start + rows, m)) for start in range(0, m, rows)]
-    workers = min(workers, len(spans))
+    spans, workers = _plan(fold, sources, leaves[0].chunk_rows, size, effort, allowed)
     ahead = any(leaf.reads_ahead for leaf in leaves)
     share = allowed // workers if effort > BLAS_THREAD_BYTES else 1
 

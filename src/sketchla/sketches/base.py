@@ -1,16 +1,13 @@
 """What every sketch can do."""
 
 from abc import ABC, abstractmethod
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from sketchla._checks import count, not_finite, overflow, require_memory
-from sketchla._types import FLOAT64, Array, MatrixLike, Seed, double
-from sketchla.kernels.block import Block
-from sketchla.kernels.hashing import draw_key
-from sketchla.rows import Job, Rows, accumulate, as_rows, collect, deliver, in_memory
+from sketchla._checks import not_finite, overflow, require_memory
+from sketchla._types import FLOAT64, Array, MatrixLike, double
+from sketchla.rows import Job, Rows, as_rows, deliver, in_memory
 from sketchla.rows.summaries import column_peaks
 
 
@@ -213,49 +210,3 @@ class Composition(Sketch):
 
     def __repr__(self) -> str:
         return f"({self.outer!r} @ {self.inner!r})"
-
-
-class KeyedSketch(Sketch):
-    """A sketch that is drawn without looking at the data, and stores only a 64-bit key."""
-
-    def __init__(self, d: int, m: int, *, rng: Seed = None) -> None:
-        self.shape = count(d, "d"), count(m, "m", 0)
-        if self.shape[0] >= 2**31:
-            raise ValueError(f"d must be below 2**31, not {d}")
-        self.key = draw_key(rng)
-
-
-class ColumnSketch(KeyedSketch):
-    """A sketch whose columns are independent, so that any block of rows can be sketched alone."""
-
-    @abstractmethod
-    def _columns(self, start: int, stop: int) -> Any:
-        """Return columns start to stop as an explicit matrix, dense or sparse."""
-
-    @abstractmethod
-    def _add_blocks(self, large: bool, sums: list[Array], start: int, *blocks: Block) -> None:
-        """Add the sketch of each block to its sum."""
-
-    @abstractmethod
-    def _cost_hints(self, width: int) -> dict[str, Any]:
-        """Return the hints for a pass over rows with this many entries."""
-
-    def sketch_rows(self, *sources: Rows) -> list[Array]:
-        layouts = [((self.shape[0], rows.shape[1]), double(rows.dtype)) for rows in sources]
-        hints = self._cost_hints(sources[0].entries // max(1, self.shape[1]))
-        sources = tuple(rows.for_sums() for rows in sources)
-        return accumulate(
-            partial(self._add_blocks, sources[0].is_large), layouts, *sources, **hints
-        )
-
-    def expand(self, y: Array) -> Array:
-        y = np.ascontiguousarray(y)
-        out = np.empty((self.shape[1], y.shape[1]), y.dtype)
-
-        def fill(start: int, block: Block) -> None:
-            stop = start + block.shape[0]
-            out[start:stop] = self._columns(start, stop).T @ y
-
-        hints = self._cost_hints(y.shape[1])
-        collect(fill, in_memory(out), row_bytes=hints["row_bytes"], row_flops=hints["row_flops"])
-        return out

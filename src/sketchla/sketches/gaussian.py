@@ -6,7 +6,7 @@ from sketchla._types import Array
 from sketchla.kernels.block import Block
 from sketchla.kernels.dense import DenseBlock
 from sketchla.kernels.hashing import gaussian_entries
-from sketchla.sketches.base import ColumnSketch
+from sketchla.sketches.keyed import ColumnSketch
 
 
 class Gaussian(ColumnSketch):

@@ -8,7 +8,7 @@ from sketchla.kernels.block import Block
 from sketchla.kernels.dense import sketch_matrix
 from sketchla.kernels.hashing import sparse_entries
 from sketchla.rows import source
-from sketchla.sketches.base import ColumnSketch
+from sketchla.sketches.keyed import ColumnSketch
 
 
 class SparseSketch(ColumnSketch):

@@ -8,7 +8,7 @@ from sketchla._types import Array, Seed, double
 from sketchla.kernels import hashing
 from sketchla.kernels.block import Block
 from sketchla.rows import Rows, collect
-from sketchla.sketches.base import KeyedSketch
+from sketchla.sketches.keyed import KeyedSketch
 
 
 def _smooth_length(m: int) -> int:

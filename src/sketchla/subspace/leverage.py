@@ -1,5 +1,6 @@
 """Leverage scores, exact and sketched."""
 
+import contextlib
 import math
 from functools import partial
 from typing import Any
@@ -23,7 +24,7 @@ from sketchla.subspace.wide_design import WideDesign
 from sketchla.subspace.wide_range import rank_holds_for_columns, ridge_complement, unit_columns
 
 # The quadratic form squares the condition; up to here that costs less than 1e-10.
-_QUADRATIC_UP_TO = 300.0
+_QUADRATIC_UP_TO = 150.0
 
 
 class RowScores:
@@ -163,21 +164,17 @@ def model_leverage(
     """Return the leverage of each row: in float64 in memory, or as the user's input is held."""
     dtype = real(model.a.dtype) if for_user else FLOAT64
     m, n = model.a.shape
-    with np.errstate(all="ignore"):
-        if m == 0 or n + model.intercept == 0:
-            result: Any = np.zeros(m, dtype)
-        elif model.is_wide:
-            result = _wide_leverage(model).astype(dtype)
-        else:
-            design, scores = tall_design(model), None
-            sizes = None if rtol is None else _sketch_sizes(design, rtol)
-            try:
-                scores = sketched_scores(design, rtol, sizes, rng) if rtol and sizes else None
-            except Unsuitable:
-                scores = None
-            result = tall_leverage(
-                design, scores or exact_scores(exact_factor(design)), dtype, lazy=for_user
-            )
+    if m == 0 or n + model.intercept == 0:
+        result: Any = np.zeros(m, dtype)
+    elif model.is_wide:
+        result = _wide_leverage(model).astype(dtype)
+    else:
+        design, scores = tall_design(model), None
+        if rtol and (sizes := _sketch_sizes(design, rtol)):
+            with contextlib.suppress(Unsuitable):
+                scores = sketched_scores(design, rtol, sizes, rng)
+        scores = scores or exact_scores(exact_factor(design))
+        result = tall_leverage(design, scores, dtype, lazy=for_user)
     return model.a.deliver_per_row(result) if for_user else result
 
 

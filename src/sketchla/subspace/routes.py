@@ -24,7 +24,7 @@ Route = Callable[[Design, Ranged | None], tuple[Factor, Start | None]]
 # A float32 Gram matrix gains about two digits a pass up to this condition of the probe.
 _SINGLE_UP_TO = 600.0
 # Leverage scores are as accurate as the factor's defect is small.
-_EXACT_DEFECT = 5e-11
+_EXACT_DEFECT = 1e-11
 
 
 def factor_bytes(n: int, itemsize: int) -> int:

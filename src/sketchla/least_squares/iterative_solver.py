@@ -1,0 +1,80 @@
+"""The solver that needs no factor."""
+
+import contextlib
+from functools import partial
+
+from sketchla._checks import ConvergenceError
+from sketchla.least_squares.iterative import Diagonal, IterativeSystem
+from sketchla.least_squares.probed_null import probe_null_space
+from sketchla.least_squares.refinement import Accuracy, refine
+from sketchla.least_squares.solvers import (
+    Solution,
+    Solver,
+    tall_solution,
+)
+from sketchla.rows import Rows
+from sketchla.subspace.costs import Costs
+from sketchla.subspace.design import (
+    Ranged,
+    in_range,
+    tall_design,
+    weighted_targets,
+)
+from sketchla.subspace.factor import Unsuitable
+from sketchla.subspace.model import Model
+
+#: Steps after which it pays to find the null space, so that the columns can be scaled.
+_UNSCALED_STEPS = 1500
+
+
+class IterativeSolver(Solver):
+    """Solves without a factor. If it has a fallback, it gives up once that would be quicker."""
+
+    method, rank, cond = "iterative", None, None
+
+    def __init__(self, model: Model, fallback: "partial[Solver] | None", seconds: float) -> None:
+        super().__init__(model)
+        self._fallback, self._seconds = fallback, seconds
+        self._diagonal: Diagonal | None = None
+        self._successor: Solver | None = None
+
+    def prepare(self) -> None:
+        if self._diagonal is None:
+            self._diagonal = in_range(partial(Diagonal, tall_design(self.model)))
+
+    def solve(self, b: Rows, accuracy: Accuracy) -> Solution:
+        if self._successor is None:
+            try:
+                return self._iterate(b, accuracy)
+            except Unsuitable as failure:
+                if self._fallback is None:
+                    remedy = "add a ridge, rescale its columns, or use a method with a factor"
+                    raise ConvergenceError(f"cannot solve with A: {failure}; {remedy}") from None
+                self._successor = self._fallback()
+        solver = self._successor
+        solution = solver.solve(b, accuracy)
+        self.method, self.rank, self.cond = solver.method, solver.rank, solver.cond
+        return solution
+
+    def _iterate(self, b: Rows, accuracy: Accuracy) -> Solution:
+        self.prepare()
+        assert self._diagonal is not None
+        model, first, targets = self.model, self._diagonal, Ranged(weighted_targets(self.model, b))
+
+        def attempt(diagonal: Diagonal, steps: int) -> Solution:
+            system = in_range(partial(IterativeSystem, diagonal, targets, accuracy, steps))
+            solution = tall_solution(system, refine(system, system.accuracy))
+            self._diagonal = diagonal
+            return solution
+
+        if self._fallback:
+            return attempt(first, int(0.6 * self._seconds / Costs(model.a, b.shape[1]).step))
+        steps = min(200 + 40 * min(model.a.shape), 50_000)
+        if not (model.ridge or model.is_wide or first.scaled):
+            with contextlib.suppress(Unsuitable):
+                return attempt(first, min(steps, _UNSCALED_STEPS))
+            with contextlib.suppress(Unsuitable):
+                scaled = Diagonal(first.design, scaled=True)
+                scaled.null = probe_null_space(scaled, steps // 10 + 200)
+                return attempt(scaled, steps)
+        return attempt(first, steps)
