@@ -36,7 +36,10 @@ def dense_calls(label, given, A):
     (m, n), b = A.shape, normal(len(A), 1, A.dtype.char)[:, 0]
     versus(f"lstsq {label}", lambda: sla.lstsq(given, b), "NumPy", lambda: np.linalg.lstsq(A, b))
     versus(
-        f"leverage {label}", lambda: sla.leverage_scores(given), "SciPy QR", lambda: qr_leverage(A)
+        f"leverage {label}",
+        lambda: np.asarray(sla.leverage_scores(given)),
+        "SciPy QR",
+        lambda: qr_leverage(A),
     )
     versus(
         f"OSNAP {label}",

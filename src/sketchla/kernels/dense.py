@@ -111,6 +111,8 @@ class DenseBlock(Block):
         part = out if in_place else np.zeros(out.shape, dtype, order="F")
         copies = dtype != self.dtype or dtype.kind == "c"
         rows = max(512, _CACHE_BYTES // (1 + self.data[:1].nbytes)) if copies else self.shape[0]
+        if self.by_columns:  # long runs of a column are read faster
+            rows = max(rows, min(4096, (1 << 22) // (len(out) + 1)))
         for _, tile in self.tiles(rows):
             blas.add_gram(part, tile.data)
         if not in_place:

@@ -10,12 +10,20 @@ from sketchla.products.sample import Sample
 from sketchla.products.terms import Operands, Sizes, Terms
 from sketchla.products.tolerance import Search
 from sketchla.rows import Job, as_rows, in_memory
+from sketchla.rows.summaries import finite_column_peaks
 from sketchla.sketches.base import Sketch, require_sketch
 from sketchla.sketches.sampling import CappedDesign
 
 
 def _exact(operands: Operands, sizes: Sizes | None, rtol: float = 1e-4) -> Product:
-    value = operands.presenter()(operands.terms.exact(sizes, rtol), operands.dtype)
+    value = operands.terms.exact(sizes, rtol)
+    try:
+        value = operands.presenter()(value, operands.dtype)
+    except ValueError:
+        # The result is not finite: blame the input, if it is at fault.
+        for rows in operands.terms.sources:
+            finite_column_peaks(rows)
+        raise
     return Product(value, 0.0, operands.terms.count, True)
 
 

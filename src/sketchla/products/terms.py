@@ -110,7 +110,7 @@ class Terms:
         return blas.mirror(accumulate(_add_gram, layouts, *self.sources, order="F", **hints)[0])
 
     def exact(self, sizes: Sizes | None, rtol: float) -> Array:
-        """Return the sum of all terms, with rounding below `rtol`, refusing NaN and infinity."""
+        """Return the sum of all terms, with rounding below `rtol`. It shows any NaN in the input."""
         # A dense product shows every NaN, but a sparse operand can skip the other's rows.
         if sizes is None and (self.is_sparse or 0 in self.shape):
             sizes = self.scan()
@@ -121,9 +121,6 @@ class Terms:
             whole = np.ldexp(sizes.relative.sum(), sizes.exponent)
             if 8 * EPS32 * whole > rtol * frobenius(value):
                 value = self.add_up(double(self.dtype))
-        if not np.isfinite(value).all():
-            for rows in self.sources:
-                finite_column_peaks(rows)
         return value
 
 

@@ -108,7 +108,7 @@ def _confirm_null(factor: Factor, basis: Array, pivots: Array) -> None:
     before = np.inf
     for _ in range(8):
         level, product = null_level(factor, basis)
-        if level <= rounding or level > before / 4:
+        if level <= rounding * (1 if before == np.inf else 4) or level > before / 4:
             break
         if product is None:
             product = design.normal_product(factor.norms, basis)[0]
