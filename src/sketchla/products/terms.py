@@ -110,7 +110,7 @@ class Terms:
         return blas.mirror(accumulate(_add_gram, layouts, *self.sources, order="F", **hints)[0])
 
     def exact(self, sizes: Sizes | None, rtol: float) -> Array:
-        """Return the sum of all terms, with rounding below `rtol`. It shows any NaN in the input."""
+        """Return the sum of all terms, with rounding below `rtol`. It shows any NaN in them."""
         # A dense product shows every NaN, but a sparse operand can skip the other's rows.
         if sizes is None and (self.is_sparse or 0 in self.shape):
             sizes = self.scan()
