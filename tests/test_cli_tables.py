@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from click.testing import CliRunner
 from test_cli import in_scratch_folder, refusal, result, run  # noqa: F401
 
+from sketchla.cli import main
 from sketchla.cli.tables import spool
 
 CLEAN = """\
@@ -300,3 +302,11 @@ def test_flights_match_statsmodels(data):
     np.testing.assert_allclose(fit["standard_errors"], reference.bse.iloc[order], rtol=1e-8)
     assert fit["residual_norm"] == pytest.approx(reference.ssr**0.5)
     assert (fit["rank"], fit["rows_used"], fit["rows_dropped"]) == (20, 327_346, 9_430)
+
+
+@pytest.mark.parametrize("twin", ["OSLO", "Oslo.", "Ｏｓｌｏ", "Bergen"])
+def test_levels_that_look_like_one_are_named(twin):
+    Path("t.csv").write_text(f"y,city\n1,Oslo\n2,{twin}\n4,Oslo\n", encoding="utf-8")
+    outcome = CliRunner().invoke(main, ["lstsq", "t.csv", "--target", "y", "--categorical", "city"])
+    assert outcome.exit_code == 0
+    assert ("count as two levels" in outcome.stderr) == (twin != "Bergen")

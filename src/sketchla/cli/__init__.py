@@ -11,7 +11,7 @@ from sketchla import __version__
 from sketchla.cli.demo import demo
 from sketchla.cli.lstsq import lstsq
 from sketchla.cli.matmul import matmul
-from sketchla.cli.report import printable
+from sketchla.cli.report import warn
 from sketchla.cli.subspace import leverage, sample, sketch
 
 __all__ = ["main"]
@@ -20,7 +20,7 @@ _REFUSALS = (ValueError, TypeError, MemoryError, ModuleNotFoundError, np.linalg.
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:
-    click.echo(f"sketchla: {printable(message)}", err=True)
+    warn(message)
     sys.exit(status)
 
 

@@ -25,6 +25,11 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
+def warn(message: str) -> None:
+    """Print one line on standard error."""
+    click.echo(f"sketchla: {printable(message)}", err=True)
+
+
 def on_terminal() -> bool:
     """Tell whether someone could see a progress bar."""
     return sys.stderr.isatty()

@@ -1,5 +1,6 @@
 """Check a table's cells, one batch at a time, and turn them into a matrix."""
 
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from sketchla._types import Array
 from sketchla.cli.files import scratch_folder
-from sketchla.cli.report import on_terminal, quoted
+from sketchla.cli.report import on_terminal, quoted, warn
 from sketchla.cli.tables import spool as spooling
 from sketchla.cli.tables.cells import level_sql, missing_advice, number_advice, number_sql
 from sketchla.cli.tables.columns import assign_roles
@@ -19,6 +20,19 @@ from sketchla.cli.tables.spool import Indicators, Spool, SpooledRows
 from sketchla.rows import Job, Rows
 
 INTERCEPT = "(intercept)"
+
+
+def _warn_of_twins(column: str, levels: list[str]) -> None:
+    """Name two levels that may be one label spelled twice. They may also be distinct codes."""
+    spellings: dict[str, str] = {}
+    for level in levels:
+        plain = unicodedata.normalize("NFKC", level).casefold().rstrip(".")
+        if (twin := spellings.setdefault(plain, level)) != level:
+            warn(
+                f"column {quoted(column)} has both {quoted(twin)} and {quoted(level)}, which count "
+                "as two levels; if they are one, spell them alike"
+            )
+            return
 
 
 @dataclass(frozen=True)
@@ -173,6 +187,7 @@ class _Loader:
         for i, j in enumerate(roles.categories):
             # Spellings that differ only in their padding share a level.
             present = list(dict.fromkeys(self.levels[i][self.seen[i]]))
+            _warn_of_twins(titles[j], present)
             # Without an intercept, the first category stands in for one.
             if intercept or i:
                 baselines.append(f"{titles[j]}={present.pop(0)}")
