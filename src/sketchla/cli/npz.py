@@ -6,19 +6,16 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from scipy import sparse
 
 from sketchla._checks import require_memory
 from sketchla.cli.files import unzipped
+from sketchla.rows.stores import read_npy_header
 
 
 def _promised_bytes(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int:
     with archive.open(member) as file:
-        if np.lib.format.read_magic(file) == (1, 0):
-            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
-        else:
-            shape, _, dtype = np.lib.format.read_array_header_2_0(file)
+        shape, _, dtype = read_npy_header(file)
     if dtype.hasobject:
         raise ValueError("it holds pickled objects, which are never loaded")
     size = math.prod(shape) * dtype.itemsize

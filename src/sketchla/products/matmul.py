@@ -10,7 +10,7 @@ from sketchla.products.sample import Sample
 from sketchla.products.terms import Operands, Sizes, Terms
 from sketchla.products.tolerance import Search
 from sketchla.rows import Job, as_rows, in_memory
-from sketchla.rows.summaries import finite_column_peaks
+from sketchla.rows.summaries import why_not_finite
 from sketchla.sketches.base import Sketch, require_sketch
 from sketchla.sketches.sampling import CappedDesign
 
@@ -20,10 +20,7 @@ def _exact(operands: Operands, sizes: Sizes | None, rtol: float = 1e-4) -> Produ
     try:
         value = operands.presenter()(value, operands.dtype)
     except ValueError:
-        # The result is not finite: blame the input, if it is at fault.
-        for rows in operands.terms.sources:
-            finite_column_peaks(rows)
-        raise
+        raise why_not_finite("the product", *operands.terms.sources) from None
     return Product(value, 0.0, operands.terms.count, True)
 
 

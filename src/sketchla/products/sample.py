@@ -147,10 +147,12 @@ class Sample:
     def may_underflow(self, value: Array) -> bool:
         """Tell whether some columns are so small that entries of the sum were lost."""
         tiny = 1e-14 if is_single(value.dtype) else 1e-140
-        if np.abs(value).min(initial=1) > tiny**2:
-            return False
+        return bool(np.abs(value).min(initial=1) <= tiny**2) and self.smallest_peak() < tiny
+
+    def smallest_peak(self) -> float:
+        """Return the largest entry of the smallest column that is not zero."""
         peaks = np.concatenate([block.peaks(0) for block in self.blocks])
-        return bool(peaks[peaks > 0].min(initial=1) < tiny)
+        return float(peaks[peaks > 0].min(initial=1))
 
     def standard_errors(self) -> Array:
         """Estimate the standard error of each entry of the sum."""

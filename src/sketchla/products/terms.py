@@ -10,7 +10,7 @@ from sketchla._types import EPS32, Array, DType, MatrixLike, double, is_single
 from sketchla.kernels import blas
 from sketchla.kernels.block import Block, times_power_of_two
 from sketchla.rows import Rows, accumulate, as_rows, deliver, in_memory, per_row
-from sketchla.rows.summaries import column_norms, finite_column_peaks, pair_flops, scale_columns
+from sketchla.rows.summaries import column_norms, pair_flops, scale_columns, why_not_finite
 
 
 @dataclass(slots=True)
@@ -94,8 +94,7 @@ class Terms:
         norms = per_row(_norms, *self.sources, least_rows=8192).T
         for rows, own in zip(self.sources, norms, strict=True):
             if not own.max(initial=0) < np.inf:
-                finite_column_peaks(rows)
-                raise overflow(f"a norm in {rows.name}")
+                raise why_not_finite(f"a norm in {rows.name}", rows)
         return Sizes.of(norms[0], norms[-1])
 
     def add_up(self, dtype: DType) -> Array:

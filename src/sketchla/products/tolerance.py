@@ -100,12 +100,6 @@ class Timing:
         )
 
 
-def _fits_single_precision(sample: Sample) -> bool:
-    """Tell whether no column is so small beside the others that its products would underflow."""
-    peaks = np.concatenate([block.peaks(0) for block in sample.blocks])
-    return bool(peaks[peaks > 0].min(initial=1) > 1e-12)
-
-
 class Search:
     """Looks for a sample that meets the tolerance at less cost than the exact product."""
 
@@ -155,7 +149,8 @@ class Search:
         if 2 * s > self.design.available:
             return self.design.available, False
         pilot = self._draw(s, double(self.dtype), rng)
-        if not _fits_single_precision(pilot):
+        # The products of so small a column would underflow in single precision.
+        if pilot.smallest_peak() <= 1e-12:
             self.dtype = pilot.dtype
         pilot.blocks = [block.scaled(single(block.dtype)) for block in pilot.blocks]
         products = pilot.inner_products(slice(None))

@@ -3,13 +3,20 @@
 import math
 import os
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
-from sketchla._types import Array
+from sketchla._types import Array, DType
 from sketchla.kernels.block import Block
 from sketchla.rows.source import Rows, working_dtype
+
+
+def read_npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, DType]:
+    """Return the shape, whether the order is Fortran's, and the type."""
+    if np.lib.format.read_magic(file) == (1, 0):
+        return np.lib.format.read_array_header_1_0(file)
+    return np.lib.format.read_array_header_2_0(file)
 
 
 class NpyFile:
@@ -21,10 +28,7 @@ class NpyFile:
         self.path, self.name = Path(path).absolute(), name
         with self.path.open("rb") as file:
             try:
-                if np.lib.format.read_magic(file) == (1, 0):
-                    header = np.lib.format.read_array_header_1_0(file)
-                else:
-                    header = np.lib.format.read_array_header_2_0(file)
+                header = read_npy_header(file)
             except ValueError as error:
                 raise ValueError(
                     f"{name}: {path} is not a whole .npy file; save the array with numpy.save"

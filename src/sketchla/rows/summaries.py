@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from sketchla._checks import not_finite
+from sketchla._checks import not_finite, overflow
 from sketchla._types import FLOAT64, Array, DType, double
 from sketchla.kernels import blas
 from sketchla.kernels.block import Block, reciprocal_power_of_two
@@ -28,6 +28,14 @@ def finite_column_peaks(rows: Rows) -> Array:
     if not np.isfinite(peaks).all():
         raise not_finite(rows.name)
     return peaks
+
+
+def why_not_finite(what: str, *sources: Rows) -> ValueError:
+    """Build the error for a result that is not finite: a source is at fault, or it overflowed."""
+    for rows in sources:
+        if not np.isfinite(column_peaks(rows)).all():
+            return not_finite(rows.name)
+    return overflow(what)
 
 
 def _scale_columns(factors: Array, dtype: DType, block: Block) -> Block:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from sketchla._checks import not_finite, overflow, require_memory
+from sketchla._checks import require_memory
 from sketchla._types import FLOAT64, Array, MatrixLike, double
 from sketchla.rows import Job, Rows, as_rows, deliver, in_memory
-from sketchla.rows.summaries import column_peaks
+from sketchla.rows.summaries import why_not_finite
 
 
 class Sketch(ABC):
@@ -146,8 +146,7 @@ def _require_rows(rows: Rows, expected: int, operator: object) -> None:
 
 def _require_finite(result: Array, rows: Rows) -> None:
     if not np.isfinite(result).all():
-        finite_input = np.isfinite(column_peaks(rows)).all()
-        raise overflow(f"the sketch of {rows.name}") if finite_input else not_finite(rows.name)
+        raise why_not_finite(f"the sketch of {rows.name}", rows)
 
 
 def _deliver(result: Array, rows: Rows) -> Any:

@@ -9,12 +9,12 @@ import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from sketchla._checks import flag, non_negative, overflow
+from sketchla._checks import flag, non_negative
 from sketchla._types import Array, MatrixLike
 from sketchla.least_squares.factorization import lstsq
 from sketchla.least_squares.result import LstsqResult
 from sketchla.rows import Rows, as_rows
-from sketchla.rows.summaries import finite_column_peaks
+from sketchla.rows.summaries import why_not_finite
 from sketchla.sklearn._inputs import RandomState, seed, validated
 from sketchla.streaming.lstsq import StreamingLstsq
 
@@ -171,8 +171,7 @@ class _LeastSquares(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):  # ty
         with np.errstate(all="ignore"):
             predictions = X @ self.coef_.T + self.intercept_
         if not np.isfinite(predictions).all():
-            finite_column_peaks(as_rows(X, "X"))
-            raise overflow("the prediction")
+            raise why_not_finite("the prediction", as_rows(X, "X"))
         return predictions
 
     def __sklearn_is_fitted__(self) -> bool:

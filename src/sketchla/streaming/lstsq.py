@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sketchla._checks import overflow, require_memory
+from sketchla._checks import require_memory
 from sketchla._types import EPS, EPS32, Array, DType, MatrixLike, double, is_single, real
 from sketchla.kernels.dense import DenseBlock
 from sketchla.least_squares.factorization import Factorization, read_targets
@@ -16,7 +16,7 @@ from sketchla.least_squares.result import LstsqResult
 from sketchla.least_squares.solvers import EmptySolver, TallSolver
 from sketchla.rows import Job, Rows, deliver, in_memory, reduce
 from sketchla.rows.passes import Tree
-from sketchla.rows.summaries import finite_column_peaks, qr_hints
+from sketchla.rows.summaries import qr_hints, why_not_finite
 from sketchla.streaming.summary import Summary, summarise
 from sketchla.subspace.design import Design
 from sketchla.subspace.model import (
@@ -55,9 +55,7 @@ class _Layout:
 
 def _require_finite(computed: list[Array], *sources: Rows) -> None:
     if not all(np.isfinite(array).all() for array in computed):
-        for rows in sources:
-            finite_column_peaks(rows)
-        raise overflow("this block")
+        raise why_not_finite("this block", *sources)
 
 
 class StreamingLstsq:
