@@ -115,8 +115,8 @@ def test_error_from_a_subsample_is_calibrated(rule):
 )
 def test_capped_design_has_a_fixed_size_and_keeps_large_terms(sizes, s):
     sizes = np.array(sizes, float)
-    design = CappedDesign(sizes)
-    indices, probabilities = design.draw(s, np.random.default_rng(s))
+    design = CappedDesign(sizes, np.random.default_rng(s))
+    indices, probabilities = design.draw(s)
     assert len(set(indices)) == min(s, np.count_nonzero(sizes)) and sizes[indices].all()
     if s < design.available:
         every = np.minimum(1, sizes / design.threshold(s))

@@ -181,14 +181,16 @@ class CompiledDenseBlock(DenseBlock):
         loops.column_squares(at, parts)
         return parts[0] if at.shape[1] == m else parts[0, ::2] + parts[0, 1::2]
 
-    def gather_into(self, out: Array, rows: Array, factors: Array) -> None:
-        """out = diag(factors)·A[rows] in one sweep, for an `out` in A's memory order."""
+    def gather_into(self, out: Array, rows: Array, factors: Array, part: int, parts: int) -> None:
+        """Fill one contiguous part of out = diag(factors)·A[rows], which is in A's memory order."""
         from sketchla.kernels import dense_loops as loops
 
+        length = out.shape[self.by_columns]
+        own = slice(length * part // parts, length * (part + 1) // parts)
         if self.by_columns:
-            loops.gather_columns(self.data.T, rows, factors, out.T)
+            loops.gather_columns(self.data.T[own], rows, factors, out.T[own])
         else:
-            loops.gather_rows(_as_real(self.data), rows, factors, _as_real(out))
+            loops.gather_rows(_as_real(self.data), rows[own], factors[own], _as_real(out[own]))
 
     def column_squares(self) -> Array:
         return type(self)(self.data.T).row_squares()

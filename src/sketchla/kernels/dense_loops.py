@@ -4,6 +4,8 @@ Every matrix argument has contiguous rows. A block in Fortran order arrives tran
 Each loop runs over whole vectors and then once over the masked tail.
 """
 
+import numpy as np
+
 from sketchla._types import Array
 from sketchla.kernels.jit import inline, kernel
 from sketchla.kernels.simd import (
@@ -220,7 +222,14 @@ def gather_rows(a: Array, rows: Array, factors: Array, out: Array) -> None:
 @kernel
 def gather_columns(at: Array, rows: Array, factors: Array, out: Array) -> None:
     """out[:, i] = factors[i]·at[:, rows[i]], in out's type."""
-    for j in range(at.shape[0]):
+    n = at.shape[0]
+    for j in range(0, n - n % 4, 4):
         for i in range(rows.size):
-            prefetch(at, j, rows[min(i + 48, rows.size - 1)])
+            # Unsigned indices spare the test for a negative one.
+            row, coming = np.uint64(rows[i]), rows[np.uint64(min(i + 32, rows.size - 1))]
+            for k in range(4):
+                prefetch(at, j + k, coming)
+                out[j + k, i] = factors[i] * at[j + k, row]
+    for j in range(n - n % 4, n):
+        for i in range(rows.size):
             out[j, i] = factors[i] * at[j, rows[i]]

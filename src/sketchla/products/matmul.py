@@ -53,7 +53,7 @@ def _by_count(operands: Operands, s: int, rule: MatrixLike, replace: bool, rng: 
         indices = np.searchsorted(ends, np.sort(generator.random(s)) * ends[-1], "right")
         expected, chance = s * p[indices], np.ones(s)
     else:
-        indices, expected = CappedDesign(p).draw(s, generator)
+        indices, expected = CappedDesign(p, generator).draw(s)
         chance = 1 - expected
     sample = Sample.take(terms, sizes, indices, expected, chance, operands.dtype)
     value = sample.total()

@@ -7,7 +7,7 @@ sample is then accepted only if its own error bound is within `rtol` of its own 
 
 import bisect
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -27,40 +27,57 @@ _PILOT_MARGIN = 2.0
 class Spread:
     """The shape of the error's covariance Σ, in units of the variance of orthogonal terms."""
 
-    #: Upper estimates of the trace of Σ, of its largest eigenvalue and of the trace of Σ².
-    trace: float
-    top: float
-    trace_of_square: float
+    #: The estimated trace of Σ, and Σ(1 − π) over the sample that gave it.
+    share: float
+    mass: float
+    #: Upper estimates of Σ's largest eigenvalue and of the trace of Σ².
+    top: float = 1.0
+    trace_of_square: float = 1.0
+    #: An estimate of Σ along the product, times ‖mean term‖²/τ². It only guides the next size.
+    along: float | None = None
 
     @classmethod
-    def of(cls, share: float, sample: Sample, rows: Array, products: Array, z: float) -> "Spread":
+    def of(cls, share: float, sample: Sample, rows: Array, products: Array) -> "Spread":
         """Estimate it from the variance's share and the inner products of some terms."""
         t, mass = len(rows), max(float(sample.chance.sum()), 1e-9)
-        # A term strays at most 2τ from the mean, so rare strays that went unseen add this little.
-        trace = min(1.0, share + 2 * z * math.sqrt(share / mass) + 4 * z * z / mass)
         weights = sample.chance[rows] / max(sample.chance[rows].sum(), 1e-300)
         if t < 32 or np.square(weights).sum() > 1 / 16:
-            return cls(trace, trace, trace**2)
-        means = np.einsum("ij,j->i", products, weights)
-        centred = products - means - means[:, None] + means @ weights
-        centred *= np.sqrt(np.outer(weights, weights)) / sample.sizes[rows].max() ** 2
+            return cls(share, mass)
+        centred = products / sample.sizes[rows].max() ** 2
+        means = np.einsum("ij,j->i", centred, weights)
+        offsets = means - means @ weights
+        roots = np.sqrt(weights)
+        centred -= means
+        centred -= offsets[:, None]
+        centred *= roots
+        centred *= roots[:, None]
         unseen = 3 * np.square(weights).sum() * (1 + math.sqrt(max(1 - share, 0))) ** 2
         off_diagonal = frobenius(centred) ** 2 - np.square(centred.diagonal()).sum()
-        trace_of_square = min(trace**2, 1.5 * max(off_diagonal, 0) + unseen**2)
         vector, top = np.cos(np.arange(t) ** 2), 0.0
         for _ in range(8):
-            vector = np.einsum("ij,j->i", centred, vector / (np.linalg.norm(vector) or 1))
+            vector = centred @ (vector / (np.linalg.norm(vector) or 1))
             top = float(np.linalg.norm(vector))
-        return cls(trace, min(max(1.5 * top, unseen), math.sqrt(trace_of_square)), trace_of_square)
+        trace_of_square = 1.5 * max(off_diagonal, 0) + unseen**2
+        return cls(share, mass, max(1.5 * top, unseen), trace_of_square, weights @ offsets**2)
+
+    def traces(self, z: float) -> tuple[float, float, float]:
+        """Bound the trace of Σ, its largest eigenvalue and the trace of Σ², at z deviations."""
+        # The trace is 1 − ‖mean term‖²/τ². A term strays at most 2τ from the mean, so rare strays
+        # that went unseen move the mean by little.
+        slack = z * math.sqrt(self.share / self.mass) + 2 * z * z / self.mass
+        trace = 1 - max(math.sqrt(1 - self.share) - slack, 0) ** 2
+        trace_of_square = min(trace**2, self.trace_of_square)
+        return trace, min(self.top, math.sqrt(trace_of_square)), trace_of_square
 
     def bounds(self, variance: float, threshold: float, risk: float) -> tuple[float, float]:
         """Bound the error's norm, and its part along any one direction."""
+        trace, top, trace_of_square = self.traces(math.sqrt(special.chdtri(1, min(risk, 0.05))))
         # The heaviest tail that these traces allow: all of Σ² in eigenvalues of the largest size.
-        freedom = self.trace_of_square / self.top**2
-        excess = max(special.chdtri(freedom, risk) - freedom, 0) * self.top
+        freedom = trace_of_square / top**2
+        excess = max(special.chdtri(freedom, risk) - freedom, 0) * top
         skew = threshold * math.log(1 / risk) / 2
-        norm = math.sqrt(variance * (self.trace + excess)) + skew
-        return norm, min(norm, math.sqrt(variance * self.top * special.chdtri(1, risk)) + skew)
+        norm = math.sqrt(variance * (trace + excess)) + skew
+        return norm, min(norm, math.sqrt(variance * top * special.chdtri(1, risk)) + skew)
 
 
 class Timing:
@@ -74,6 +91,7 @@ class Timing:
         self.exact = max(self.scan, terms.count * self._rate(terms.dtype))
         self._dtype = dtype
         self._entries = sum(rows.entries for rows in terms.sources) / max(terms.count, 1)
+        self._fetch = self._entries * 60 / BANDWIDTH
         self._fixed = 4e-4 + terms.count * 1.2e-8
         if any(rows.is_dear for rows in terms.sources):
             self._fixed += self.scan
@@ -83,11 +101,11 @@ class Timing:
 
     def pilot(self, s: int) -> float:
         """Drawing s terms and comparing them in pairs."""
-        return self._fixed + s * s * (self._entries / (2 * FLOPS) + 8e-9)
+        return self._fixed + s * (self._fetch + s * (self._entries / (2 * FLOPS) + 8e-9))
 
     def sample(self, s: int) -> float:
         """Drawing s terms and adding them up."""
-        return self.pilot(256) + s * (self._rate(self._dtype) + self._entries * 60 / BANDWIDTH)
+        return self.pilot(256) + s * (self._rate(self._dtype) + self._fetch)
 
     @property
     def worth_trying(self) -> bool:
@@ -107,48 +125,56 @@ class Search:
         self.terms, self.rtol = terms, rtol
         # Half the risk is held back for the estimates, and for looking more than once.
         self.risk = (1 - confidence) / 2
-        self.z = math.sqrt(special.chdtri(1, min(self.risk, 0.05)))
         self.dtype = single(dtype) if rtol >= 1e-3 and not terms.is_sparse else double(dtype)
         self.timing = Timing(terms, self.dtype)
 
-    def _draw(self, s: int, dtype: DType, rng: np.random.Generator) -> Sample:
-        indices, probabilities = self.design.draw(s, rng)
+    def _draw(self, s: int, dtype: DType) -> Sample:
+        indices, probabilities = self.design.draw(s)
         return Sample.take(self.terms, self.sizes, indices, probabilities, 1 - probabilities, dtype)
 
     def _bounds(self, s: int, spread: Spread) -> tuple[float, float]:
         return spread.bounds(self.design.variance_bound(s), self.design.threshold(s), self.risk)
 
-    def _size_for(self, squared_norm: float, spread: Spread) -> int:
+    def _size_for(self, squared_norm: float, spread: Spread, drawn: int) -> int:
+        before = drawn * self.design.variance_bound(drawn)
+
         def enough(s: int) -> bool:
-            norm, along = self._bounds(s, spread)
-            return 1.02 * (norm + self.rtol * along) <= self.rtol * math.sqrt(max(squared_norm, 0))
+            # A larger sample knows its mean term better, but caps the terms that may make it up.
+            uncapped = min(1.0, s * self.design.variance_bound(s) / before) if before else 0.0
+            mass = spread.mass * max(1.0, spread.share * s / drawn)
+            expected = replace(spread, share=1 - (1 - spread.share) * uncapped, mass=mass)
+            norm, along = self._bounds(s, expected)
+            return 1.015 * (norm + self.rtol * along) <= self.rtol * math.sqrt(max(squared_norm, 0))
 
         return bisect.bisect_left(range(self.design.available), True, _LEAST_SAMPLES, key=enough)
 
     def _next_size(self, s: int, squared_norm: float, spread: Spread) -> tuple[int, bool]:
         """Return the size to try after s, and whether it is expected to suffice."""
         variance = self.design.variance_bound(s)
-        along = 4 * spread.top * variance * max(squared_norm, 0)
-        doubt = _PILOT_MARGIN * math.sqrt(along + 2 * spread.trace_of_square * variance**2)
+        _, top, trace_of_square = spread.traces(_PILOT_MARGIN)
+        if spread.along is not None:
+            top = min(top, spread.along / max(1 - spread.share, 1e-9))
+        along = 4 * top * variance * max(squared_norm, 0)
+        doubt = _PILOT_MARGIN * math.sqrt(along + 2 * trace_of_square * variance**2)
         if squared_norm > 3 * doubt:
-            return self._size_for(squared_norm - doubt, spread), True
-        hopeful = self._size_for(max(squared_norm, 0) + doubt, spread)
+            return self._size_for(squared_norm - doubt, spread, s), True
+        hopeful = self._size_for(max(squared_norm, 0) + doubt, spread, s)
         if self.timing.sample(hopeful) > 0.5 * self.timing.exact:
             return self.design.available, False
         return 8 * s, False
 
     def _spread(self, sample: Sample, variance: float, rows: Array, products: Array) -> Spread:
         share = min(1.0, variance / (sample.uncentred_variance or 1))
-        return Spread.of(share, sample, rows, products, self.z)
+        return Spread.of(share, sample, rows, products)
 
-    def _pilot(self, rng: np.random.Generator) -> tuple[int, bool]:
+    def _pilot(self) -> tuple[int, bool]:
         # A larger pilot allows a smaller margin, which matters only if the sum is dear.
         extra = {s: self.timing.pilot(s) - self.timing.pilot(0) for s in (1024, 512)}
-        affordable = (s for s in extra if extra[s] < 0.008 * self.timing.exact)
+        affordable = (s for s in extra if extra[s] < 0.003 * self.timing.exact)
         s = next(affordable, 256)
         if 2 * s > self.design.available:
             return self.design.available, False
-        pilot = self._draw(s, double(self.dtype), rng)
+        pilot = self._draw(s, double(self.dtype))
         # The products of so small a column would underflow in single precision.
         if pilot.smallest_peak() <= 1e-12:
             self.dtype = pilot.dtype
@@ -162,14 +188,14 @@ class Search:
 
     def run(self, sizes: Sizes, rng: np.random.Generator) -> tuple[Sample, Array, float] | None:
         """Return a sample, its sum and its variance; or None where sampling cannot pay."""
-        self.sizes, self.design = sizes, CappedDesign(sizes.relative)
-        s, promising = self._pilot(rng)
+        self.sizes, self.design = sizes, CappedDesign(sizes.relative, rng)
+        s, promising = self._pilot()
         spent = 0.0
         while s < self.design.available:
             spent += self.timing.sample(s)
             if spent > (0.8 if promising else 0.06) * self.timing.exact:
                 break
-            sample = self._draw(s, self.dtype, rng)
+            sample = self._draw(s, self.dtype)
             value, rows = sample.total(), sample.subsample()
             products = sample.inner_products(rows)
             variance = sample.variance(value, (rows, products))

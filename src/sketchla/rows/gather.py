@@ -45,8 +45,7 @@ def _from_memory(rows: Array, source: Rows, scaling: Scaling | None) -> Block:
     workers = max(1, min(threads.thread_count(), _size(rows, source) // fold.THREAD_BYTES))
 
     def work(index: int, _: object) -> None:
-        span = slice(len(rows) * index // workers, len(rows) * (index + 1) // workers)
-        whole.gather_into(out[span], rows[span], factors[span])
+        whole.gather_into(out, rows, factors, index, workers)
 
     threads.run_workers(work, workers)
     return CompiledDenseBlock(out)

@@ -1,21 +1,40 @@
 """Sampling without replacement, with a fixed size and chosen inclusion probabilities."""
 
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from sketchla._types import Array
+from sketchla.rows.threads import run_workers, thread_count
+
+_THREADED_FROM = 50_000
+
+
+def _ascending_sums(sizes: Array) -> tuple[Array, Array, Array]:
+    ascending = np.sort(sizes)
+    ascending = ascending[np.searchsorted(ascending, 0, "right") :]
+    return ascending, np.cumsum(ascending), np.cumsum(np.square(ascending))
+
+
+def _shuffled(sizes: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    # The order covers every item, so that a rounding tie at the cap cannot reshuffle it.
+    order = rng.permutation(len(sizes))
+    return order, sizes.take(order)
 
 
 class CappedDesign:
     """Inclusion probabilities min(1, size/τ), where the threshold τ makes them add up to s."""
 
-    def __init__(self, sizes: Array) -> None:
-        self.sizes = sizes
-        ascending = np.sort(sizes)
-        self._ascending = ascending[np.searchsorted(ascending, 0, "right") :]
-        self._sums = np.cumsum(self._ascending)
-        self._shuffled: tuple[Array, Array] | None = None
+    def __init__(self, sizes: Array, rng: np.random.Generator) -> None:
+        self.sizes, self._rng = sizes, rng
+
+        def prepare(step: int, _: object = None) -> Any:
+            return _shuffled(sizes, rng) if step else _ascending_sums(sizes)
+
+        threaded = len(sizes) >= _THREADED_FROM and thread_count() > 1
+        sums, shuffled = run_workers(prepare, 2) if threaded else map(prepare, range(2))
+        self._ascending, self._sums, self._square_sums = sums
+        self._order, self._shuffled = shuffled
         #: How many items can be drawn at all.
         self.available = len(self._ascending)
 
@@ -35,11 +54,7 @@ class CappedDesign:
         last = max(int(np.searchsorted(self._ascending, threshold)) - 1, 0)
         return max(float(threshold * self._sums[last] - self._square_sums[last]), 0.0)
 
-    @cached_property
-    def _square_sums(self) -> Array:
-        return np.cumsum(np.square(self._ascending))
-
-    def draw(self, s: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    def draw(self, s: int) -> tuple[Array, Array]:
         """Return min(s, `available`) sorted indices and their inclusion probabilities.
 
         This is systematic sampling in random order: the items are laid end to end, each as long as
@@ -49,13 +64,15 @@ class CappedDesign:
             everything = np.flatnonzero(self.sizes)
             return everything, np.ones(len(everything))
         threshold = self.threshold(s)
-        # The order covers every item, so that a rounding tie at the cap cannot reshuffle it.
-        if self._shuffled is None:
-            order = rng.permutation(len(self.sizes))
-            self._shuffled = order, self.sizes[order]
-        order, sizes = self._shuffled
-        ends = np.cumsum(np.minimum(sizes, threshold))
-        teeth = (np.arange(s) + rng.uniform(1e-9, 1 - 1e-9)) * (ends[-1] / s)
-        chosen = np.sort(order[np.searchsorted(ends, teeth)])
+        # Whole numbers add up without rounding, and ten times as fast.
+        lengths = np.minimum(self._shuffled, threshold)
+        lengths /= threshold
+        ends = np.multiply(
+            lengths, 2.0**61 / s, out=np.empty(len(lengths), np.int64), casting="unsafe"
+        )
+        np.cumsum(ends, out=ends)
+        teeth = (np.arange(s) + self._rng.uniform(1e-9, 1 - 1e-9)) * (ends[-1] / s)
+        places = np.searchsorted(ends, np.minimum(teeth.astype(np.int64), ends[-1] - 1), "right")
+        chosen = np.sort(self._order[places])
         chosen = chosen[np.diff(chosen, prepend=-1) > 0]
         return chosen, np.minimum(self.sizes[chosen] / threshold, 1.0)
