@@ -3,10 +3,13 @@
 import csv
 import gzip
 import io
+import os
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import statsmodels.formula.api as smf
 from click.testing import CliRunner
@@ -215,6 +218,24 @@ def test_a_path_is_not_a_pattern():
     save(FRAME.to_parquet(), "area=1/it's [1]*.parquet")
     save(FRAME[:3].to_parquet(), "area=1/it's 1.parquet")
     assert_clean_fit(f'lstsq "area=1/it\'s [1]*.parquet" {MODEL}')
+
+
+@pytest.mark.skipif(os.name == "nt", reason="a backslash separates folders")
+@pytest.mark.parametrize("name", ["b\\[1].parquet", "b\\*/t.parquet"])
+def test_a_backslash_is_part_of_a_name(name):
+    save(FRAME.to_parquet(), name)
+    save(FRAME[:3].to_parquet(), "b/[1].parquet")
+    assert_clean_fit(f"lstsq '{name}' {MODEL}")
+
+
+def test_parquet_columns_keep_their_own_names():
+    x, nested = np.array([1.0, 2, 4, 7]), [{"T": 1, "in": [{"t": 2}]}] * 4
+    columns = [x, nested, 3 * x, x**2, [[1]] * 4, x, x]
+    pq.write_table(pa.table(columns, names=["t", "s", "T", "", "l", "a", "a"]), "t.parquet")
+    fit = result("lstsq t.parquet --target T --features t,4")
+    assert fit["names"] == ["(intercept)", "t", "4"]
+    np.testing.assert_allclose(fit["coefficients"], [0, 3, 0], atol=1e-12)
+    assert "columns 6 and 7 are all called 'a'" in refusal("lstsq t.parquet --target a")
 
 
 def test_names_stay_text():

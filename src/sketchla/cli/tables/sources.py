@@ -46,9 +46,31 @@ class Source:
     fit: str | None = None
 
 
+def _is_index(name: str) -> bool:
+    return bool(name and _INDEX.fullmatch(name))
+
+
 def _pattern(path: Path) -> str:
     """DuckDB takes a path for a wildcard pattern."""
-    return literal(glob.escape(str(path.absolute())))
+    path = path.absolute()
+    if "\\" in path.as_posix():
+        # A pattern is cut at each backslash, and nothing escapes one.
+        link = scratch_folder() / "link"
+        link.symlink_to(path)
+        path = link
+    return literal(glob.escape(str(path)))
+
+
+def _parquet_names(connection: Any, file: str) -> list[str]:
+    """Return the file's own names: a scan renames those that are empty or repeat in any case."""
+    query = f"SELECT name, coalesce(num_children, 0) FROM parquet_schema({file})"
+    names, nested = [], 0
+    # The schema is a tree, listed depth first from its root.
+    for name, children in connection.execute(query).fetchall()[1:]:
+        if not nested:
+            names.append(name)
+        nested = max(nested - 1, 0) + children
+    return names
 
 
 def parquet_source(connection: Any, path: Path) -> Source:
@@ -56,7 +78,7 @@ def parquet_source(connection: Any, path: Path) -> Source:
     file = _pattern(unzipped(path))
     scan = f"read_parquet({file}, hive_partitioning = false)"
     columns = connection.execute(f"DESCRIBE FROM {scan}").fetchall()
-    names = [column[0] for column in columns]
+    names = _parquet_names(connection, file)
     notes = connection.execute(
         f"SELECT value FROM parquet_kv_metadata({file}) WHERE key = 'pandas'"
     ).fetchone()
@@ -64,8 +86,8 @@ def parquet_source(connection: Any, path: Path) -> Source:
     return Source(
         path,
         f"{scan} AS file({', '.join(f'c{j}' for j in range(len(names)))})",
-        [name.strip() for name in names],
-        index={j for j, name in enumerate(names) if name in saved or _INDEX.fullmatch(name)},
+        [name.strip() or str(j + 1) for j, name in enumerate(names)],
+        index={j for j, name in enumerate(names) if name in saved or _is_index(name)},
         typed={j for j, column in enumerate(columns) if _NUMERIC_TYPE.fullmatch(column[1])},
     )
 
@@ -136,6 +158,6 @@ def text_source(path: Path, dialect: Dialect) -> Source:
         WHEN trim(concat({", ".join(cells[width:])})) <> '' THEN {LONG} ELSE 0 END"""
     given = layout.names or [""] * width
     index = set(range(len(list(itertools.takewhile(_INDEX.fullmatch, layout.names or [])))))
-    index |= {j for j, name in enumerate(given) if name and _INDEX.fullmatch(name)}
+    index |= {j for j, name in enumerate(given) if _is_index(name)}
     names = [name or ("" if j in index else str(j + 1)) for j, name in enumerate(given)]
     return Source(path, relation, names, layout.names is not None, index, fit=fit)
