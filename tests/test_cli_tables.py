@@ -184,6 +184,70 @@ def test_markers_replace_the_default_ones():
     assert (fit["baselines"], fit["rows_used"]) == (["country=NA"], 4)
 
 
+def rows_kept(options, name="t.csv"):
+    return sorted(result(f"leverage {name} --drop-missing {options}")["rows"])
+
+
+@pytest.mark.parametrize("role", ["--features", "--categorical"])
+@pytest.mark.parametrize(
+    ("options", "missing", "valid"),
+    [
+        ("--missing -999", "-999.0", "999"),
+        ("--missing -99,9 --decimal-comma", "-99,90", "-999"),
+        ("--missing 9.999 --thousands . --decimal-comma", "9999", "9,999"),
+        ("--missing 9,999 --thousands ,", "9999.0", "9.999"),
+        ("--missing −9", "-9", "9"),
+        ("--missing inf", "Infinity", "9"),
+        ("--missing 1_2", "1_2", "12"),
+        ("--missing BİLİNMİYOR", "BİLİNMİYOR", "9"),
+        ("--missing BİLİNMİYOR", "bilinmiyor", "9"),
+        ("--missing ΑΓΝΩΣΤΟΣ", "ΑΓΝΩΣΤΟΣ", "9"),
+        ("--missing ΑΓΝΩΣΤΟΣ", "αγνωστος", "9"),
+        ("--missing ' néant '", "ne\u0301ant", "9"),
+        ("--missing ? --missing nan", "NaN", "9"),
+        ("", "-nan", "9"),
+    ],
+)
+def test_markers_are_read_as_cells_are(options, missing, valid, role):
+    save(f"y;x\n1;1\n2;{missing}\n3;{valid}\n4;2\n")
+    assert rows_kept(f"{role} x {options}") == [1, 3, 4]
+
+
+@pytest.mark.parametrize("role", ["--features", "--categorical"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("marker", ["-999", "-999.9", "1e20", "9.96921e36"])
+def test_markers_match_in_the_precision_of_a_parquet_column(marker, dtype, role):
+    x = np.array([1, marker, 0, np.nan, 2], dtype)
+    x[2] = np.nextafter(x[1], dtype(0))
+    pq.write_table(pa.table({"x": x}), "t.parquet")
+    assert rows_kept(f"{role} x --missing {marker} --missing ?", "t.parquet") == [1, 3, 5]
+
+
+@pytest.mark.parametrize("stored", [pa.decimal128(9, 3), pa.decimal128(38, 18)])
+@pytest.mark.parametrize("marker", ["-999.9", "9999.99", "-99.99", "99999.999"])
+def test_markers_match_parquet_decimals(marker, stored):
+    pq.write_table(pa.table({"x": pa.array(["1", marker, "2"]).cast(stored)}), "t.parquet")
+    assert rows_kept(f"--missing {marker}", "t.parquet") == [1, 3]
+
+
+@pytest.mark.parametrize("options", ["", "--decimal-comma", "--thousands _"])
+@pytest.mark.parametrize("cell", ["2023_01", "1e1_0", "+-1", "+−1", "nan(1)", "NaN", "-NAN", "NA"])
+def test_text_that_duckdb_would_cast_is_not_a_number(cell, options):
+    save(f"y;x\n1;1\n2;{cell}\n3;4\n")
+    message = refusal(f"leverage t.csv --missing ? --drop-missing {options}")
+    assert f"row 2, column 'x': '{cell}' is not a number" in message
+
+
+@pytest.mark.parametrize(
+    ("levels", "options"),
+    [(["9", "10", "1_10", "2_1"], ""), (["2,5", "10,5", "11"], "--decimal-comma")],
+)
+def test_levels_sort_as_numbers_only_if_they_are_numbers(levels, options):
+    save("y;g\n" + "".join(f"1;{level}\n" for level in reversed(levels)))
+    fit = result(f"lstsq t.csv --target y --categorical g --no-intercept {options}")
+    assert fit["names"] == [f"g={level}" for level in levels]
+
+
 def test_points_are_not_decimal_marks_beside_decimal_commas():
     save("x;y\n1,5;2\n1.234;3\n2;4\n")
     assert "'1.234'" in refusal("leverage t.csv --decimal-comma")

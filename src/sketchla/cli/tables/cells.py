@@ -3,22 +3,28 @@
 import re
 
 from sketchla.cli.report import quoted
-from sketchla.cli.tables.database import literal
-from sketchla.cli.tables.settings import Dialect, Selection
+from sketchla.cli.tables.database import Kind, literal
+from sketchla.cli.tables.settings import PADDING, Dialect, Selection
 
 
 def _trimmed(cell: str) -> str:
-    return f"trim({cell}::VARCHAR, ' \t\u00a0')"
+    return f"trim({cell}, '{PADDING}')"
 
 
-def level_sql(cell: str, dialect: Dialect) -> str:
-    """Return SQL for a cell's text, which is NULL if the value is missing."""
-    markers = ", ".join(map(literal, sorted(dialect.markers)))
-    text = _trimmed(cell)
-    return f"CASE WHEN lower({text}) NOT IN ({markers}) THEN nfc_normalize({text}) END"
+def _folded(cell: str) -> str:
+    # Upper case comes first, since a letter such as Σ has two small forms.
+    return f"lower(upper(nfc_normalize({_trimmed(cell)})))"
+
+
+def _cast(text: str) -> str:
+    # DuckDB would take 2023_01, +-1 and nan(1) for numbers. Only NaN has an A.
+    for part in ("_", "+-", "a", "A"):
+        text = f"replace({text}, '{part}', '?')"
+    return f"try_cast({text} AS DOUBLE)"
 
 
 def _parsed(cell: str, dialect: Dialect) -> str:
+    """Return SQL for the number that some text spells, or NULL."""
     text = f"replace({_trimmed(cell)}, '−', '-')"
     if dialect.thousands:
         mark = "[ \u00a0\u202f]" if dialect.thousands == " " else re.escape(dialect.thousands)
@@ -27,24 +33,46 @@ def _parsed(cell: str, dialect: Dialect) -> str:
         text = f"""CASE WHEN regexp_full_match({text}, {grouped})
             THEN regexp_replace({text}, {literal(mark)}, '', 'g') ELSE {text} END"""
     if dialect.decimal_comma:
-        return f"try_cast(translate({text}, ',.', '.,') AS DOUBLE)"
-    return f"coalesce(try_cast({cell} AS DOUBLE), try_cast({text} AS DOUBLE))"
+        return _cast(f"translate({text}, ',.', '.,')")
+    return f"coalesce({_cast(cell)}, {_cast(text)})"
 
 
 def _point(dialect: Dialect) -> str:
     return "," if dialect.decimal_comma else r"\."
 
 
-def number_sql(cell: str, is_typed: bool, dialect: Dialect) -> str:
+def value_sql(cell: str, kind: Kind, dialect: Dialect) -> str:
+    """Return SQL for the number in a cell, or NULL, whether or not it marks a missing value."""
+    return _parsed(cell, dialect) if kind == "VARCHAR" else f"try_cast({cell} AS {kind})"
+
+
+def _is_marker(text: str, dialect: Dialect) -> str:
+    markers = ", ".join(_folded(literal(marker)) for marker in dialect.markers)
+    return f"({text} IS NULL OR {_folded(text)} IN ({markers}))"
+
+
+def _equals_marker(value: str, kind: Kind, dialect: Dialect) -> str:
+    """Match by value: -999 also stands for -999.0, and -999.9 for the FLOAT nearest to it."""
+    precision = "FLOAT" if kind == "FLOAT" else "DOUBLE"
+    numbers = ["'nan'", *(_parsed(literal(marker), dialect) for marker in dialect.missing)]
+    return f"{value} IN ({', '.join(f'try_cast({number} AS {precision})' for number in numbers)})"
+
+
+def level_sql(text: str, kind: Kind, dialect: Dialect) -> str:
+    """Return SQL for the level that a cell's text names, which is NULL if the value is missing."""
+    equal = _equals_marker(value_sql(text, kind, dialect), kind, dialect)
+    return f"""CASE WHEN {_is_marker(text, dialect)} OR {equal} THEN NULL
+        ELSE nfc_normalize({_trimmed(text)}) END"""
+
+
+def number_sql(cell: str, kind: Kind, dialect: Dialect) -> str:
     """Return SQL for a cell's value: NaN if it is missing, and infinite if it is not a number."""
-    missing = f"({level_sql(cell, dialect)}) IS NULL"
-    value = f"{cell}::DOUBLE" if is_typed else _parsed(cell, dialect)
-    value = f"coalesce({value}, CASE WHEN {missing} THEN 'nan' ELSE 'inf' END::DOUBLE)"
+    value = value_sql(cell, kind, dialect)
+    missing = _is_marker(cell, dialect) if kind == "VARCHAR" else f"{cell} IS NULL"
+    number = f"coalesce({value}, CASE WHEN {missing} THEN 'nan' ELSE 'inf' END::DOUBLE)"
     if not dialect.missing:
-        return value
-    # A marker such as -999 also stands for -999.0.
-    markers = ", ".join(f"try_cast({literal(marker)} AS DOUBLE)" for marker in dialect.missing)
-    return f"CASE WHEN {missing} OR {value} IN ({markers}) THEN 'nan'::DOUBLE ELSE {value} END"
+        return number
+    return f"CASE WHEN {_equals_marker(value, kind, dialect)} THEN 'nan'::DOUBLE ELSE {number} END"
 
 
 def missing_advice(text: str | None, selection: Selection) -> str:

@@ -4,10 +4,13 @@ import contextlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from sketchla._checks import import_extra, memory_limit
 from sketchla.cli.files import scratch_folder
+
+#: The SQL type that a column's cells are read as.
+Kind = Literal["VARCHAR", "FLOAT", "DOUBLE"]
 
 #: What DuckDB may hold before it spills, unless the machine is small.
 MEMORY_BYTES = 1 << 30

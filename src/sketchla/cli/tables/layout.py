@@ -64,8 +64,10 @@ def _delimiter(lines: list[str], dialect: Dialect) -> str:
 
 
 def _has_header(path: Path, first: list[str], rest: list[list[str]], dialect: Dialect) -> bool:
+    markers = {marker.strip().casefold() for marker in dialect.markers}
+
     def telling(cell: str) -> bool:
-        return cell.lower() not in dialect.markers and not _SPREADSHEET_ERROR.fullmatch(cell)
+        return cell.casefold() not in markers and not _SPREADSHEET_ERROR.fullmatch(cell)
 
     counting = [str(j) for j in range(len(first))]
     if first[1:] and first == ["", *counting[:-1]]:

@@ -11,7 +11,13 @@ from sketchla._types import Array
 from sketchla.cli.files import scratch_folder
 from sketchla.cli.report import on_terminal, quoted, warn
 from sketchla.cli.tables import spool as spooling
-from sketchla.cli.tables.cells import level_sql, missing_advice, number_advice, number_sql
+from sketchla.cli.tables.cells import (
+    level_sql,
+    missing_advice,
+    number_advice,
+    number_sql,
+    value_sql,
+)
 from sketchla.cli.tables.columns import assign_roles
 from sketchla.cli.tables.database import database
 from sketchla.cli.tables.settings import Dialect, Selection
@@ -90,10 +96,11 @@ class _Loader:
 
     def _levels(self, j: int) -> Array:
         """Define a type for a column's spellings, and return each one's level in order."""
+        kind, dialect = self.source.kind(j), self.dialect
         self.db.execute(
-            f"""CREATE TABLE levels{j} AS SELECT cell, {level_sql("cell", self.dialect)} AS level
+            f"""CREATE TABLE levels{j} AS SELECT cell, {level_sql("cell", kind, dialect)} AS level
             FROM (SELECT DISTINCT coalesce(c{j}::VARCHAR, '') AS cell FROM cells)
-            ORDER BY try_cast(level AS DOUBLE), level;
+            ORDER BY {value_sql("level", kind, dialect)}, level;
             CREATE TYPE kind{j} AS ENUM (SELECT cell FROM levels{j} ORDER BY rowid)"""
         )
         found = self.db.execute(f"SELECT level FROM levels{j} ORDER BY rowid").fetchall()
@@ -106,16 +113,15 @@ class _Loader:
         index = f"(rowid - {start})::INTEGER AS i"
         batch = np.empty((self.spool.width, stop - start))
         batch[0] = np.arange(start, stop) + 1
-        for typed, cast in ((False, "VARCHAR"), (True, "DOUBLE")):
-            places = [i for i, j in enumerate(numbers, 1) if (j in self.source.typed) == typed]
-            if places:
-                # One expression for all the columns: planning one for each is slow on wide tables.
-                cells = ", ".join(f"c{numbers[i - 1]}::{cast}" for i in places)
-                found = self.db.execute(
-                    f"""SELECT place, i, {number_sql("cell", typed, self.dialect)} AS value FROM (
-                    SELECT unnest({places}) AS place, {index}, unnest([{cells}]) AS cell {rows})"""
-                ).fetchnumpy()
-                batch[found["place"], found["i"]] = found["value"]
+        for kind in set(map(self.source.kind, numbers)):
+            places = [i for i, j in enumerate(numbers, 1) if self.source.kind(j) == kind]
+            # One expression for all the columns: planning one for each is slow on wide tables.
+            cells = ", ".join(f"c{numbers[i - 1]}::{kind}" for i in places)
+            found = self.db.execute(
+                f"""SELECT place, i, {number_sql("cell", kind, self.dialect)} AS value FROM (
+                SELECT unnest({places}) AS place, {index}, unnest([{cells}]) AS cell {rows})"""
+            ).fetchnumpy()
+            batch[found["place"], found["i"]] = found["value"]
         select = [f"enum_code(coalesce(c{j}::VARCHAR, '')::kind{j})" for j in self.roles.categories]
         query = f"SELECT {', '.join([index, 'fit', *select])} {rows}"
         order, fits, *categories = self.db.execute(query).fetchnumpy().values()

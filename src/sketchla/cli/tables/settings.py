@@ -1,9 +1,10 @@
 """What the user says about a table: how it is written, and which columns matter."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
-MISSING = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "NULL")
+MISSING = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "-NaN", "NULL")
+#: What may stand around a cell without being part of it.
+PADDING = " \t\u00a0"
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,10 @@ class Dialect:
                 f"--thousands {self.thousands} is also the decimal mark; {change} --decimal-comma"
             )
 
-    @cached_property
-    def markers(self) -> set[str]:
-        """The spellings of a missing value, in lower case."""
-        return {"", *(marker.strip().lower() for marker in self.missing or MISSING)}
+    @property
+    def markers(self) -> tuple[str, ...]:
+        """The spellings of a missing value."""
+        return ("", *self.missing) if self.missing else MISSING
 
 
 @dataclass(frozen=True)

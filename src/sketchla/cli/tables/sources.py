@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from sketchla.cli.files import opened, scratch_folder, unzipped
 from sketchla.cli.report import on_terminal, quoted
-from sketchla.cli.tables.database import literal
+from sketchla.cli.tables.database import Kind, literal
 from sketchla.cli.tables.layout import find_layout, split
 from sketchla.cli.tables.settings import Dialect
 
@@ -40,10 +40,14 @@ class Source:
     has_header: bool = True
     #: Columns that label the rows, and so are not features unless they are asked for.
     index: set[int] = field(default_factory=set)
-    #: Columns that the file stores as numbers.
-    typed: set[int] = field(default_factory=set)
+    #: Columns that the file stores as numbers, and in what precision.
+    typed: dict[int, Kind] = field(default_factory=dict)
     #: SQL for a row's fit, which is 0 if nothing is amiss. None if nothing can be.
     fit: str | None = None
+
+    def kind(self, j: int) -> Kind:
+        """Return the type to read a column as."""
+        return self.typed.get(j, "VARCHAR")
 
 
 def _is_index(name: str) -> bool:
@@ -88,7 +92,11 @@ def parquet_source(connection: Any, path: Path) -> Source:
         f"{scan} AS file({', '.join(f'c{j}' for j in range(len(names)))})",
         [name.strip() or str(j + 1) for j, name in enumerate(names)],
         index={j for j, name in enumerate(names) if name in saved or _is_index(name)},
-        typed={j for j, column in enumerate(columns) if _NUMERIC_TYPE.fullmatch(column[1])},
+        typed={
+            j: "FLOAT" if stored == "FLOAT" else "DOUBLE"
+            for j, (_, stored, *_) in enumerate(columns)
+            if _NUMERIC_TYPE.fullmatch(stored)
+        },
     )
 
 
