@@ -63,6 +63,9 @@ SAME = {
     "sep line": "sep=;\n" + saved(sep=";"),
     "all quoted": saved(quoting=csv.QUOTE_ALL),
     "padded": CLEAN.replace(",", ", "),
+    "padded quotes": saved(quoting=csv.QUOTE_ALL).replace('","', '"\t,  "'),
+    "tabs after commas": CLEAN.replace(",", ",\t"),
+    "trailing tabs": CLEAN.replace("\n", "\t\n"),
     "empty rows": "\n" + CLEAN.replace("ok\n", "ok\n\n  \n,,,,\n"),
     "trailing separators": CLEAN.replace("\n", ",,\n"),
     "names in capitals": HEADER.upper() + "\n" + BODY,
@@ -136,6 +139,38 @@ def test_bad_tables_are_refused_even_with_drop_missing(form):
     content, cause = REFUSED[form]
     save(content)
     assert cause in refusal(f"lstsq t.csv {MODEL} --drop-missing")
+
+
+@pytest.mark.parametrize("before", [0, 250])
+@pytest.mark.parametrize(
+    ("delimiter", "pad"), [(",", "  "), (",", "\t"), (";", " \u00a0"), ("\t", "  "), ("|", " \t ")]
+)
+def test_padding_around_quotes_is_not_part_of_a_cell(delimiter, pad, before):
+    levels = ['"', '"b"', "a", "a,\n  c", 'a,  "c"  , d', "a,c"]
+    cells = ['"' + level.replace('"', '""') + '"' for level in [*levels, ""]]
+    rows = [["g", "y", "h"], *[["a", "1", "x"]] * before, *([cell, "1", "x"] for cell in cells)]
+    rows += [[pad + cell + pad for cell in (label, '"3"', '"x"')] for label in cells]
+    save("\n".join(map(delimiter.join, rows)))
+    fit = result("lstsq t.csv --target y --categorical g,h --no-intercept --drop-missing")
+    assert fit["names"] == [f"g={level}" for level in levels]
+    means = [(before + 4) / (before + 2) if level == "a" else 2 for level in levels]
+    np.testing.assert_allclose(fit["coefficients"], means)
+    assert fit["rows_dropped"] == 2
+
+
+@pytest.mark.parametrize("ending", [",,", ",,,,,\n", ", , , \n", ",\t\n", ",,\n,,,,,,\n"])
+@pytest.mark.parametrize("label", ["b", '"b,c,d"'])
+def test_trailing_separators_may_start_late(label, ending):
+    save("g,y\n" + "a,1\n" * 250 + f"{label},3{ending}")
+    fit = result("lstsq t.csv --target y --categorical g")
+    assert fit["names"][1] == "g=" + label.strip('"')
+    np.testing.assert_allclose(fit["coefficients"], [1, 2])
+
+
+@pytest.mark.parametrize("row", ["2,3,,,7", "2,3,7,,,", "2,3,,7,,"])
+def test_trailing_separators_do_not_hide_a_late_cell(row):
+    save("x,y\n" + "1,2\n" * 250 + row + "\n")
+    assert "has more cells" in refusal("leverage t.csv --drop-missing")
 
 
 def test_text_is_never_guessed_to_be_a_category():

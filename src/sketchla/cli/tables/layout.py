@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sketchla.cli.report import quoted
-from sketchla.cli.tables.settings import Dialect
+from sketchla.cli.tables.settings import PADDING, Dialect
 
 # Commas come after tabs and semicolons, since a tie means that they are decimal commas.
 _DELIMITERS = "\t;,|"
+# Any other tab is padding, since it is beside a separator or at the end of a line.
+_TAB_BETWEEN_CELLS = re.compile(r"[^\s;,|] *\t[ \t]*[^\s;,|]")
 _NUMBER = re.compile(r"[-+−(]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[-)]?|[-+]?inf(inity)?", re.I)
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 
@@ -32,10 +34,38 @@ class Layout:
     start: int
 
 
+def unpadded(text: str, delimiter: str) -> str:
+    """Remove the padding that would be taken for a separator, or hide a cell's quotes."""
+    if delimiter == " ":
+        return "\n".join(" ".join(line.split()) for line in text.split("\n"))
+    if '"' not in text:
+        return text
+    pad, edge = f"[{PADDING.replace(delimiter, '')}]", re.escape(delimiter) + r"\n"
+    ends = f"{pad}*+(?![^{edge}])"
+    # Quotes that come in pairs are text within a cell, unless they are the whole of it.
+    opens = f'"(?:"")*+(?!")|(?:"")++{ends}'
+    # Each pattern starts with a character, which lets the search skip ahead.
+    text = re.sub(f"{pad}(?<![^{edge}].){pad}*+(?={opens})", "", text)
+    return re.sub(f'"(?<!"")((?:"")*+|(?<![^{edge}]")"(?:"")*+){pad}{ends}', r'"\1', text)
+
+
+def without_spare_separators(text: str, delimiter: str, width: int) -> str:
+    """Remove empty cells beyond `width` from the ends of lines."""
+    mark = re.escape(delimiter)
+    if not re.search(f"\n(?<=[{mark}{PADDING}]\n)", text + "\n"):
+        return text
+    # A line that ends a quoted line break has an odd quote, so it does not match.
+    cell = f'(?:[^{mark}"]++|"[^"]*+")*+'
+    row = re.compile(f"({cell}(?:{mark}{cell}){{{width - 1}}})[{mark}{PADDING}]+")
+    return "\n".join(
+        found[1] if line.count(delimiter) > width and (found := row.fullmatch(line)) else line
+        for line in text.split("\n")
+    )
+
+
 def split(lines: Iterable[str], delimiter: str) -> list[tuple[int, list[str]]]:
     """Return the rows that are not empty, each with the number of its last line."""
-    if delimiter == " ":
-        lines = (" ".join(line.split()) for line in lines)
+    lines = (unpadded(line, delimiter) for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
     return [(line, cells) for line, cells in rows if any(cells)]
@@ -51,7 +81,8 @@ def _usual_width(rows: Iterable[list[str]]) -> tuple[int, float]:
 def _delimiter(lines: list[str], dialect: Dialect) -> str:
     bare_commas = dialect.decimal_comma or dialect.thousands == ","
     shares = {}
-    for delimiter in _DELIMITERS:
+    has_tabs = any(map(_TAB_BETWEEN_CELLS.search, lines))
+    for delimiter in _DELIMITERS if has_tabs else _DELIMITERS.replace("\t", ""):
         width, share = _usual_width(cells for _, cells in split(lines, delimiter))
         # Commas in numbers can also be separators only if those numbers are in quotes.
         if width > 1 and not (delimiter == "," and bare_commas and '"' not in "".join(lines)):

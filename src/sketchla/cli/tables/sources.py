@@ -15,8 +15,8 @@ from typing import IO, Any
 from sketchla.cli.files import opened, scratch_folder, unzipped
 from sketchla.cli.report import on_terminal, quoted
 from sketchla.cli.tables.database import Kind, literal
-from sketchla.cli.tables.layout import find_layout, split
-from sketchla.cli.tables.settings import Dialect
+from sketchla.cli.tables.layout import find_layout, split, unpadded, without_spare_separators
+from sketchla.cli.tables.settings import PADDING, Dialect
 
 #: The fit of a row: too few cells, too many, or the mark that ends a text table.
 SHORT, LONG, END = -1, 1, 2
@@ -122,6 +122,10 @@ def _refuse_totals(path: Path, ending: str, delimiter: str) -> None:
             raise summary_row(path, f"says {quoted(cell)}")
 
 
+def _any_text(cells: list[str]) -> str:
+    return f"trim(concat({', '.join(cells)}), '{PADDING}') <> ''"
+
+
 def text_source(path: Path, dialect: Dialect) -> Source:
     """Describe a CSV or TSV file.
 
@@ -141,8 +145,8 @@ def text_source(path: Path, dialect: Dialect) -> Source:
         # Empty lines keep the file's own line numbers in DuckDB's errors.
         copy.write("\n" * (dialect.skip_rows + layout.start))
         for piece in _pieces(head[layout.start :], file):
-            if layout.delimiter == " ":
-                piece = "\n".join(" ".join(line.split()) for line in piece.split("\n"))
+            piece = unpadded(piece, layout.delimiter)
+            piece = without_spare_separators(piece, layout.delimiter, layout.widest)
             has_quotes, ending = has_quotes or '"' in piece, (ending + piece[-20_000:])[-20_000:]
             bar.update(copy.write(piece))
         # A quote that is never closed takes the rest of the file without an error, and this too.
@@ -160,10 +164,10 @@ def text_source(path: Path, dialect: Dialect) -> Source:
         delim = {literal(layout.delimiter)}, quote = '"', escape = '"', comment = '',
         new_line = '\\n', null_padding = true, nullstr = '\n', allow_quoted_nulls = false,
         parallel = {not has_quotes}, hive_partitioning = false, buffer_size = 8000000
-    ) WHERE CASE WHEN {filled} THEN true ELSE trim(concat({", ".join(cells)}), ' \t') <> '' END"""
+    ) WHERE CASE WHEN {filled} THEN true ELSE {_any_text(cells)} END"""
     fit = f"""CASE WHEN {cells[-1]} = '{_END_MARK}' THEN {END}
         WHEN c{width - 1} IS NULL THEN {SHORT}
-        WHEN trim(concat({", ".join(cells[width:])})) <> '' THEN {LONG} ELSE 0 END"""
+        WHEN {_any_text(cells[width:])} THEN {LONG} ELSE 0 END"""
     given = layout.names or [""] * width
     index = set(range(len(list(itertools.takewhile(_INDEX.fullmatch, layout.names or [])))))
     index |= {j for j, name in enumerate(given) if _is_index(name)}
