@@ -6,6 +6,7 @@ import io
 import os
 from pathlib import Path
 
+import click
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -16,7 +17,7 @@ from click.testing import CliRunner
 from test_cli import in_scratch_folder, refusal, result, run  # noqa: F401
 
 from sketchla.cli import main
-from sketchla.cli.tables import spool
+from sketchla.cli.tables import database, spool
 
 CLEAN = """\
 price,area,change,city,note
@@ -407,6 +408,16 @@ def test_columns_stay_aligned_across_duckdb_row_groups():
     pd.DataFrame({"y": 3 * x + g % 2, "x": x.astype(str), "g": g % 2}).to_parquet("t.parquet")
     fit = result("lstsq t.parquet --target y --categorical g")
     np.testing.assert_allclose(fit["coefficients"], [0, 3, 1], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("allowed", "memory", "threads"), [(64, 1e12, 8), (3, 1e12, 3), (64, 6e8, 2), (64, 2e8, 1)]
+)
+def test_duckdb_gets_the_threads_that_its_memory_can_feed(monkeypatch, allowed, memory, threads):
+    monkeypatch.setattr(database, "thread_count", lambda: allowed)
+    monkeypatch.setattr(database, "memory_limit", lambda: memory)
+    with click.Context(main), database.database(Path("t.csv")) as db:
+        assert db.execute("SELECT current_setting('threads')").fetchone() == (threads,)
 
 
 def test_flights_match_statsmodels(data):

@@ -8,12 +8,15 @@ from typing import Any, Literal
 
 from sketchla._checks import import_extra, memory_limit
 from sketchla.cli.files import scratch_folder
+from sketchla.rows.threads import thread_count
 
 #: The SQL type that a column's cells are read as.
 Kind = Literal["VARCHAR", "FLOAT", "DOUBLE"]
 
 #: What DuckDB may hold before it spills, unless the machine is small.
 MEMORY_BYTES = 1 << 30
+#: The least that DuckDB needs for each of its threads.
+_THREAD_BYTES = 125_000_000
 
 
 def literal(text: str) -> str:
@@ -35,9 +38,11 @@ def _cause(message: str) -> str:
 def database(path: Path) -> Iterator[Any]:
     """Open a database for reading this file, and turn its errors into one line each."""
     duckdb = import_extra("duckdb", "tables")
+    memory = int(min(MEMORY_BYTES, memory_limit() / 2))
     settings = {
         "temp_directory": str(scratch_folder()),
-        "memory_limit": f"{int(min(MEMORY_BYTES, memory_limit() / 2))}B",
+        "memory_limit": f"{memory}B",
+        "threads": max(1, min(thread_count(), memory // _THREAD_BYTES)),
         "autoinstall_known_extensions": False,
         "python_enable_replacements": False,
     }
