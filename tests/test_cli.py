@@ -259,6 +259,24 @@ def test_plots(command):
     assert Path("p.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.parametrize(("top", "named"), [(2, 2), (12, 12), (60, 30)])
+def test_the_leverage_plot_names_the_listed_rows(top, named):
+    listed = result(f"leverage A.npy --top {top} --plot p.svg")["rows"]
+    drawn = re.findall(r"\d+\. row (\d+)", Path("p.svg").read_text(encoding="utf-8"))
+    assert list(map(int, drawn)) == listed[:named]
+
+
+@pytest.mark.parametrize("name", ["far.npy", "far.npz"])
+def test_leverage_is_approximate_with_an_intercept_too(monkeypatch, name):
+    # At this size the cost model would choose exact scores.
+    monkeypatch.setattr("sketchla.subspace.leverage._sketch_sizes", lambda *_: (400, 4, 6))
+    X = np.random.default_rng(0).standard_normal((3000, 5))
+    np.save("far.npy", X + 1e6), sparse.save_npz("far.npz", sparse.csr_array(X + 1e6))
+    exact = (np.linalg.qr(np.c_[np.ones(3000), X])[0] ** 2).sum(axis=1)
+    run(f"leverage {name} --intercept --rtol 0.5 --seed 0 -o scores.npy")
+    assert 0.01 < np.abs(np.load("scores.npy") / exact - 1).max() < 0.5
+
+
 def test_a_terminal_gets_a_progress_bar(monkeypatch):
     monkeypatch.setattr("sketchla.cli.report.on_terminal", lambda: True)
     assert "pass 1" in invoke("lstsq A.npy b.npy").stderr

@@ -12,6 +12,9 @@ from sketchla.cli import options, report
 from sketchla.cli.inputs import read
 from sketchla.cli.outputs import MATRICES, PICTURES, TABLES, Outputs
 from sketchla.cli.tables.settings import Dialect, Selection
+from sketchla.rows import Job
+from sketchla.subspace.leverage import model_leverage
+from sketchla.subspace.model import read_model
 
 KINDS: dict[str, Any] = {
     "osnap": sla.OSNAP,
@@ -19,6 +22,8 @@ KINDS: dict[str, Any] = {
     "countsketch": sla.CountSketch,
     "gaussian": sla.Gaussian,
 }
+#: A longer legend would cover the plot.
+_MOST_NAMED = 30
 
 
 class _RowLabels:
@@ -69,11 +74,12 @@ def leverage(
         outputs.claim(output, MATRICES)
         outputs.claim(plot, PICTURES)
         data = read(a, "A", dialect, selection)
-        if selection.has_intercept:
-            factor = sla.factor(data.rows, intercept=True, rng=seed, progress=progress)
-            scores = factor.leverage_scores(progress=progress)
-        else:
-            scores = sla.leverage_scores(data.rows, rtol=rtol, rng=seed, progress=progress)
+        # No public function takes both an intercept and rtol.
+        with Job(progress, "leverage"):
+            model = read_model(data.rows, intercept=selection.has_intercept)
+            scores = model_leverage(model, rtol, seed, for_user=True)
+        # Scores that differ only by rounding are listed in the order of the file.
+        rounded = scores.round(12)
         numbers = data.row_numbers(np.arange(len(scores)))
         if output and output.suffix.lower() in TABLES:
             outputs.table(output, ["row", "leverage"], zip(numbers, scores, strict=True))
@@ -83,10 +89,9 @@ def leverage(
             aligned[numbers - 1] = scores
             outputs.matrix(output, aligned)
         if plot:
-            labels = _RowLabels(numbers)
-            outputs.picture(plot, lambda m, ax: m.leverage_profile(scores, labels=labels, ax=ax))
-    # Scores that differ only by rounding are listed in the order of the file.
-    order = np.argsort(-scores.round(12), kind="stable")[:top]
+            legend = {"top": min(top, _MOST_NAMED), "labels": _RowLabels(numbers)}
+            outputs.picture(plot, lambda m, ax: m.leverage_profile(rounded, ax=ax, **legend))
+    order = np.argsort(-rounded, kind="stable")[:top]
     facts = {"sum": float(scores.sum()), "intercept": selection.has_intercept, **data.counts()}
     if as_json:
         report.print_json({"rows": numbers[order], "leverage": scores[order], **facts})
