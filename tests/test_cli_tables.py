@@ -147,7 +147,7 @@ def test_bad_tables_are_refused_even_with_drop_missing(form):
     ("delimiter", "pad"), [(",", "  "), (",", "\t"), (";", " \u00a0"), ("\t", "  "), ("|", " \t ")]
 )
 def test_padding_around_quotes_is_not_part_of_a_cell(delimiter, pad, before):
-    levels = ['"', '"b"', "a", "a,\n  c", 'a,  "c"  , d', "a,c"]
+    levels = ['"', '"b"', "a", "a,\n  c", 'a,  "c"  , d', "a,c", 'c" , d']
     cells = ['"' + level.replace('"', '""') + '"' for level in [*levels, ""]]
     rows = [["g", "y", "h"], *[["a", "1", "x"]] * before, *([cell, "1", "x"] for cell in cells)]
     rows += [[pad + cell + pad for cell in (label, '"3"', '"x"')] for label in cells]

@@ -6,6 +6,9 @@ from sketchla.cli.report import quoted
 from sketchla.cli.tables.database import Kind, literal
 from sketchla.cli.tables.settings import PADDING, Dialect, Selection
 
+# DuckDB would take 2023_01, +-1 and nan(1) for numbers. Of all that it takes, only NaN has an A.
+_NOT_IN_NUMBERS = ("_", "+-", "a", "A")
+
 
 def _trimmed(cell: str) -> str:
     return f"trim({cell}, '{PADDING}')"
@@ -17,8 +20,7 @@ def _folded(cell: str) -> str:
 
 
 def _cast(text: str) -> str:
-    # DuckDB would take 2023_01, +-1 and nan(1) for numbers. Only NaN has an A.
-    for part in ("_", "+-", "a", "A"):
+    for part in _NOT_IN_NUMBERS:
         text = f"replace({text}, '{part}', '?')"
     return f"try_cast({text} AS DOUBLE)"
 
@@ -34,7 +36,9 @@ def _parsed(cell: str, dialect: Dialect) -> str:
             THEN regexp_replace({text}, {literal(mark)}, '', 'g') ELSE {text} END"""
     if dialect.decimal_comma:
         return _cast(f"translate({text}, ',.', '.,')")
-    return f"coalesce({_cast(cell)}, {_cast(text)})"
+    # Most cells need no cleaning, and are cast without a copy.
+    odd = " OR ".join(f"contains({cell}, '{part}')" for part in _NOT_IN_NUMBERS)
+    return f"coalesce(CASE WHEN NOT ({odd}) THEN try_cast({cell} AS DOUBLE) END, {_cast(text)})"
 
 
 def _point(dialect: Dialect) -> str:

@@ -40,13 +40,17 @@ def unpadded(text: str, delimiter: str) -> str:
         return "\n".join(" ".join(line.split()) for line in text.split("\n"))
     if '"' not in text:
         return text
-    pad, edge = f"[{PADDING.replace(delimiter, '')}]", re.escape(delimiter) + r"\n"
-    ends = f"{pad}*+(?![^{edge}])"
+    pad, edge = PADDING.replace(delimiter, ""), re.escape(delimiter) + r"\n"
+    ends = f"[{pad}]*+(?![^{edge}])"
     # Quotes that come in pairs are text within a cell, unless they are the whole of it.
-    opens = f'"(?:"")*+(?!")|(?:"")++{ends}'
-    # Each pattern starts with a character, which lets the search skip ahead.
-    text = re.sub(f"{pad}(?<![^{edge}].){pad}*+(?={opens})", "", text)
-    return re.sub(f'"(?<!"")((?:"")*+|(?<![^{edge}]")"(?:"")*+){pad}{ends}', r'"\1', text)
+    if any(f'{blank}"' in text for blank in pad):
+        opens = f'"(?:"")*+(?!")|(?:"")++{ends}'
+        text = re.sub(f"[{pad}](?<![^{edge}].)[{pad}]*+(?={opens})", "", text)
+    # Plain spaces after a closing quote do no harm.
+    if any(blank in text for blank in pad.strip(" ")):
+        closes = f'"(?<!"")(?:(?<![^{edge}]")")?(?:"")*+'
+        text = re.sub(f"({closes}) *+[{pad}]{ends}", r"\1", text)
+    return text
 
 
 def without_spare_separators(text: str, delimiter: str, width: int) -> str:
