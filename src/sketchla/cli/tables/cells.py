@@ -1,6 +1,7 @@
 """How the text of a cell becomes a number or a level, and what to say when it cannot."""
 
 import re
+import unicodedata
 
 from sketchla.cli.report import quoted
 from sketchla.cli.tables.database import Kind, literal
@@ -92,7 +93,12 @@ def number_advice(text: str, dialect: Dialect, *, first_row: bool, is_feature: b
     bare = text.strip().lstrip("+-−")
     if re.fullmatch(r"inf(inity)?|[\d.]+e\+?\d{3,}", bare, re.I):
         return f"{quoted(text)} is not finite; correct it, or mark it with --missing"
-    if dialect.decimal_comma and re.fullmatch(r"\d*\.\d+", bare):
+    # These are values, so --missing would be bad advice.
+    if re.fullmatch(r"\(\d[\d.,]*\)|\d[\d.,]*-", bare):
+        advice = "if it is negative, write it with a leading minus sign"
+    elif not bare.isascii() and re.fullmatch(r"[-+]?[\d.]+", unicodedata.normalize("NFKC", bare)):
+        advice = "write it with plain ASCII digits"
+    elif dialect.decimal_comma and re.fullmatch(r"\d*\.\d+", bare):
         advice = "drop --decimal-comma, or if points group thousands, add --thousands ."
     elif re.fullmatch(r"[1-9]\d{0,2},\d{3}", bare):
         advice = "use --decimal-comma or --thousands , to say what the comma means"
