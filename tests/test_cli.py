@@ -259,7 +259,7 @@ def test_plots(command):
     assert Path("p.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize(("top", "named"), [(2, 2), (12, 12), (60, 30)])
+@pytest.mark.parametrize(("top", "named"), [(2, 2), (12, 12), (60, 15)])
 def test_the_leverage_plot_names_the_listed_rows(top, named):
     listed = result(f"leverage A.npy --top {top} --plot p.svg")["rows"]
     drawn = re.findall(r"\d+\. row (\d+)", Path("p.svg").read_text(encoding="utf-8"))

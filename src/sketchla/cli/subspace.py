@@ -23,7 +23,7 @@ KINDS: dict[str, Any] = {
     "gaussian": sla.Gaussian,
 }
 #: A longer legend would cover the plot.
-_MOST_NAMED = 30
+_MOST_NAMED = 15
 
 
 class _RowLabels:
