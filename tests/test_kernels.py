@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
+from sketchla.kernels import tiles
 from sketchla.kernels.dense import CompiledDenseBlock, DenseBlock
 from sketchla.kernels.sparse import CompiledSparseBlock, SparseBlock
 
@@ -63,6 +64,7 @@ def test_primitives(kind, dtype, m, n, k, density):
     check(block.adjoint(DenseBlock(b))[0], a.conj().T @ b)
     upper = np.triu(draw(n, n))
     check(block.times(upper, upper=True).dense(wide), a @ upper)
+    check(block.image_squares(upper, upper=True), np.linalg.norm(a @ upper, axis=1) ** 2)
     check(block.quadratic_forms(x @ x.conj().T), np.linalg.norm(a @ x, axis=1) ** 2)
 
     gram, cross, sketch = (
@@ -79,3 +81,29 @@ def test_primitives(kind, dtype, m, n, k, density):
     check(sketch, sum(np.eye(5)[t].T * v for t, v in zip(targets, values, strict=True)) @ a)
     triangle = block.triangle(DenseBlock(b))
     check(triangle[:, :n].conj().T @ triangle, a.conj().T @ np.hstack([a, b]))
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(("stored", "working"), ["dd", "df", "fd"])
+@settings(max_examples=30)
+@given(st.integers(0, 700), st.integers(1, 110), st.integers(1, 20))
+def test_tiles(order, stored, working, m, n, k):
+    """These run on any processor, though only some choose them."""
+    rng, working = np.random.default_rng([m, n, k]), np.dtype(working)
+    # Whole numbers multiply exactly, and NaN around the block shows any read beyond it.
+    around = np.full((m + 9, n + 9), np.nan, stored, order)
+    a = around[1 : m + 1, 2 : n + 2]
+    a[:] = rng.integers(-9, 10, (m, n))
+    exact = a.astype(float)
+    for matrix in rng.integers(-9, 10, (n, k)), np.triu(rng.integers(-9, 10, (n, n))):
+        upper = len(matrix.T) == n and not np.tril(matrix, -1).any()
+        squares = tiles.image_squares(a, np.asfortranarray(matrix, working), upper)
+        np.testing.assert_array_equal(squares, ((exact @ matrix) ** 2).sum(axis=1))
+    gram = np.ones((n, n), order="F")
+    tiles.add_gram(gram, a, working)
+    np.testing.assert_array_equal(gram, 1 + np.triu(exact.T @ exact))
+    targets, values = rng.integers(0, k, (3, m)).astype(np.uint32), rng.choice([-1.0, 2], (3, m))
+    sketch, truth = np.ones((2, k, n))
+    tiles.add_sketch(sketch, a, targets, values)
+    np.add.at(truth, targets, values[:, :, None] * exact)
+    np.testing.assert_array_equal(sketch, truth)

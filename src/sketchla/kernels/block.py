@@ -139,6 +139,10 @@ class Block(ABC):
         """Return how many entries each column stores."""
         return np.full(self.shape[1], self.shape[0])
 
+    def image_squares(self, matrix: Array, *, upper: bool = False) -> Array:
+        """Return the squared row norms of `times`, in float64."""
+        return self.times(matrix, upper=upper).row_squares()
+
     def quadratic_forms(self, matrix: Array) -> Array:
         """Return aᵢ·matrix·aᵢᴴ for each row, given a Hermitian matrix."""
         image = self.times(matrix).dense(matrix.dtype)

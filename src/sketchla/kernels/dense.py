@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from sketchla._types import FLOAT64, Array, DType, double, real
-from sketchla.kernels import blas
+from sketchla.kernels import blas, tiles
 from sketchla.kernels.block import Block, squared_norms
 
 _CACHE_BYTES = 1 << 19
@@ -201,24 +201,37 @@ class CompiledDenseBlock(DenseBlock):
         if out.dtype.kind != self.dtype.kind:
             self.scaled(out.dtype).add_sketch(out, targets, values)
             return
-        (m, n), d = self.shape, len(out)
-        # A panel of the output stays in cache while all the rows are added to it.
-        panels = max(1, min(-(-out.nbytes // _PANEL_BYTES), n // 64, m * len(targets) // (2 * d)))
-        width = -(-n // (8 * panels)) * 8
-        for first in range(0, n, max(width, 1)):
-            part, into = (
-                self.data[:, first : first + width],
-                _as_real(out[:, first : first + width]),
-            )
-            if not self.by_columns or n == 1:
-                loops.scatter_rows(_as_real(part), targets, values, into)
-                continue
-            rows = max(128, _CACHE_BYTES // 2 // part[:1].nbytes)
-            buffer = np.empty((rows, part.shape[1]), self.dtype)
-            for start in range(0, m, rows):
-                span, tile = slice(start, start + rows), buffer[: m - start]
-                loops.transpose(part[span].T, tile)
-                loops.scatter_rows(_as_real(tile), targets[:, span], values[:, span], into)
+        (m, n), transposes = self.shape, self.by_columns and self.shape[1] > 1
+        # A cached panel pays if each row of the output is added to several times.
+        visits = m * len(targets) / len(out)
+        if transposes and (self.dtype.kind == "c" or visits < 1):
+            for span, tile in self.tiles(1 + _PANEL_BYTES // self.data[:1].nbytes):
+                copy = np.empty(tile.shape, self.dtype)
+                tile.copy_into(copy)
+                type(self)(copy).add_sketch(out, targets[:, span], values[:, span])
+        elif transposes:
+            tiles.add_sketch(out, self.data, targets, values)
+        elif n >= 64 and len(targets) > 1 and visits >= 8 and out.nbytes > 2 * _CACHE_BYTES:
+            tiles.add_sketch(_as_real(out), _as_real(self.data), targets, values)
+        else:
+            loops.scatter_rows(_as_real(self.data), targets, values, _as_real(out))
+
+    def _suits_tiles(self, dtype: DType, columns: range) -> bool:
+        is_real = "c" not in (self.dtype.kind, dtype.kind)
+        return is_real and self.shape[1] in columns and tiles.available()
+
+    def add_gram(self, out: Array, dtype: DType) -> None:
+        if not (out.dtype == FLOAT64 and self._suits_tiles(dtype, tiles.GRAM_COLUMNS)):
+            super().add_gram(out, dtype)
+            return
+        part = np.zeros_like(out)
+        tiles.add_gram(part, self.data, dtype)
+        out += part
+
+    def image_squares(self, matrix: Array, *, upper: bool = False) -> Array:
+        if self._suits_tiles(matrix.dtype, tiles.IMAGE_COLUMNS):
+            return tiles.image_squares(self.data, np.asfortranarray(matrix), upper)
+        return super().image_squares(matrix, upper=upper)
 
     def adjoint(self, b: Block) -> tuple[Array, Array]:
         return Block.adjoint(self, b) if b.shape[1] <= _FUSED_UP_TO else super().adjoint(b)

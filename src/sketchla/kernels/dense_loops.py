@@ -15,6 +15,7 @@ from sketchla.kernels.simd import (
     load,
     multiply,
     prefetch,
+    prefetch_bytes,
     splat,
     store,
     subtract,
@@ -24,6 +25,9 @@ from sketchla.kernels.simd import (
 # Rows summed plainly before a compensated addition: enough to hide its cost, and few enough that
 # sorted or repeated data cannot build up more than a rounding or two.
 _RUN = 64
+PANEL_COLUMNS = 32
+# An unsigned index spares Numba's test for a negative one.
+_at = np.uint64
 
 
 @kernel
@@ -190,18 +194,55 @@ def scatter_rows(a: Array, targets: Array, values: Array, out: Array) -> None:
                 store(out, target, whole, rest, v)
 
 
-@kernel
-def transpose(at: Array, out: Array) -> None:
-    """out = atᵀ, eight columns at a time so that each cache line is written once."""
-    n, m = at.shape
+@inline
+def pack(source: Array, out: Array) -> None:
+    """Copy a matrix of either order to the top left of `out`, whose rows are whole vectors."""
+    m, n = source.shape
+    if source.strides[1] == source.itemsize:
+        for i in range(m):
+            for j in range(0, n, LANES):
+                store(out, i, j, LANES, load(source, i, j, n - j))
+        return
     for j in range(0, n - n % 8, 8):
         for i in range(m):
-            prefetch(at, j + 8 + (i & 7), i)
             for k in range(8):
-                out[i, j + k] = at[j + k, i]
+                out[_at(i), _at(j + k)] = source[_at(i), _at(j + k)]
     for j in range(n - n % 8, n):
         for i in range(m):
-            out[i, j] = at[j, i]
+            out[_at(i), _at(j)] = source[_at(i), _at(j)]
+
+
+@kernel
+def scatter_panels(
+    a: Array, targets: Array, values: Array, rows: Array, panel: Array, ahead: Array, out: Array
+) -> None:
+    """The same for either order: a few `rows` at a time, into a `panel` of zeros that stays cached.
+
+    `ahead` holds the byte offsets of entries to fetch meanwhile.
+    """
+    (m, n), width = a.shape, panel.shape[1]
+    for first in range(0, n, width):
+        for start in range(0, m, len(rows)):
+            part = a[start : start + len(rows), first : first + width]
+            pack(part, rows)
+            pace, filled = len(ahead) // (4 * len(targets)) + 1, part.shape[1]
+            # Fetching in short bursts keeps the memory busy without stalling on it.
+            for step in range(4 * len(targets)):
+                for line in range(step * pace, min((step + 1) * pace, len(ahead))):
+                    prefetch_bytes(part, ahead[_at(line)])
+                e, quarter = step // 4, step % 4
+                for i in range(quarter * len(part) // 4, (quarter + 1) * len(part) // 4):
+                    target, w = targets[e, _at(start + i)], splat(values[e, _at(start + i)])
+                    for j in range(0, PANEL_COLUMNS, LANES):
+                        if j < filled:
+                            v = fma(load(rows, i, j, LANES), w, load(panel, target, j, LANES))
+                            store(panel, target, j, LANES, v)
+        for i in range(len(out)):
+            for j in range(first, min(first + width, n), LANES):
+                prefetch(out, i + 8, j)
+                v = add(load(out, i, j, n - j), load(panel, i, j - first, LANES))
+                store(out, i, j, n - j, v)
+                store(panel, i, j - first, LANES, splat(0.0))
 
 
 @kernel
@@ -225,8 +266,7 @@ def gather_columns(at: Array, rows: Array, factors: Array, out: Array) -> None:
     n = at.shape[0]
     for j in range(0, n - n % 4, 4):
         for i in range(rows.size):
-            # Unsigned indices spare the test for a negative one.
-            row, coming = np.uint64(rows[i]), rows[np.uint64(min(i + 32, rows.size - 1))]
+            row, coming = _at(rows[i]), rows[_at(min(i + 32, rows.size - 1))]
             for k in range(4):
                 prefetch(at, j + k, coming)
                 out[j + k, i] = factors[i] * at[j + k, row]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+from numba.core.codegen import get_host_cpu_features
 
 Kernel = Callable[..., Any]
 
@@ -29,3 +30,9 @@ def inline(function: Kernel) -> Kernel:
     """Compile a helper that only kernels call."""
     compiled: Kernel = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
     return compiled
+
+
+def has_feature(name: str) -> bool:
+    """Tell whether the processor that Numba compiles for has this feature."""
+    features = numba.config.CPU_FEATURES
+    return f"+{name}" in (get_host_cpu_features() if features is None else features).split(",")

@@ -14,6 +14,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 LANES = 8
+#: A tile is this many rows of three vectors: 24 of AVX-512's 32 registers.
+TILE_HEIGHT = 8
+TILE_BYTES = 192
 
 _I32 = ir.IntType(32)
 _I64 = ir.IntType(64)
@@ -45,10 +48,15 @@ def _call(builder: Any, name: str, returns: Any, *arguments: Any, **options: Any
     return builder.call(function, arguments, **options)
 
 
-def _repeat(builder: Any, value: Any) -> Any:
-    empty = ir.Constant(ir.VectorType(value.type, LANES), None)
+def _repeat(builder: Any, value: Any, lanes: int = LANES) -> Any:
+    empty = ir.Constant(ir.VectorType(value.type, lanes), None)
     first = builder.insert_element(empty, value, _I32(0))
-    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_I32, LANES), None))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_I32, lanes), None))
+
+
+def _fetch(builder: Any, pointer: Any, locality: int) -> None:
+    address = builder.bitcast(pointer, cgutils.voidptr_t)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(locality), _I32(1))
 
 
 def _mask(builder: Any, count: Any) -> Any:
@@ -107,10 +115,20 @@ def prefetch(_: Any, matrix: Any, i: Any, j: Any) -> Any:
     """Ask for matrix[i, j] ahead of its use. An address out of bounds is harmless."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = builder.bitcast(_address(context, builder, matrix, arguments), cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(3), _I32(1))
+        _fetch(builder, _address(context, builder, matrix, arguments), 3)
 
     return types.none(matrix, types.int64, types.int64), generate
+
+
+@_operation
+def prefetch_bytes(_: Any, matrix: Any, offset: Any) -> Any:
+    """Ask for what lies this many bytes after the first entry, whatever the strides."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        first = context.make_array(matrix)(context, builder, arguments[0]).data
+        _fetch(builder, cgutils.pointer_add(builder, first, arguments[1]), 3)
+
+    return types.none(matrix, types.int64), generate
 
 
 @_operation
@@ -158,3 +176,59 @@ def _lanewise(instruction: str) -> Callable[..., Any]:
 add = _lanewise("fadd")
 subtract = _lanewise("fsub")
 multiply = _lanewise("fmul")
+
+
+@_operation
+def tile_product(
+    _: Any, left: Any, right: Any, out: Any, source: Any, ahead: Any, done: Any, steps: Any
+) -> Any:
+    """out = rightᵀ·left, for contiguous `left` and `out` that are `TILE_BYTES` wide.
+
+    `right` has any strides and at most `TILE_HEIGHT` columns. Meanwhile the bytes at `source` plus
+    the offsets `ahead` are fetched, evenly over `steps` rows of `left`, of which `done` are behind.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        left_, right_, out_, source_, ahead_ = (
+            context.make_array(kind)(context, builder, value)
+            for kind, value in zip(signature.args[:5], arguments, strict=False)
+        )
+        lanes, vectors = 512 // left.dtype.bitwidth, TILE_BYTES // 64
+        vector = ir.VectorType(context.get_value_type(left.dtype), lanes)
+        name = f"llvm.fmuladd.v{lanes}f{left.dtype.bitwidth}"
+
+        def place(array: Any, index: Any) -> Any:
+            return builder.gep(builder.bitcast(array.data, vector.as_pointer()), [index])
+
+        def at_most(value: Any, count: Any) -> Any:
+            return _call(builder, "llvm.smin.i64", _I64, value, builder.sub(count, _I64(1)))
+
+        down, across = cgutils.unpack_tuple(builder, right_.strides)
+        height = builder.extract_value(right_.shape, 1)
+        columns = [
+            cgutils.pointer_add(builder, right_.data, builder.mul(at_most(_I64(c), height), across))
+            for c in range(TILE_HEIGHT)
+        ]
+        zero = ir.Constant(vector, None)
+        sums = [cgutils.alloca_once_value(builder, zero) for _ in range(TILE_HEIGHT * vectors)]
+        # Offsets for each step, in fixed point.
+        pace = builder.sdiv(builder.shl(ahead_.nitems, _I64(20)), arguments[6])
+        with cgutils.for_range(builder, builder.extract_value(left_.shape, 0)) as loop:
+            line = builder.ashr(builder.mul(builder.add(arguments[5], loop.index), pace), _I64(20))
+            offset = builder.load(builder.gep(ahead_.data, [at_most(line, ahead_.nitems)]))
+            _fetch(builder, cgutils.pointer_add(builder, source_.data, offset), 2)
+            first = builder.mul(loop.index, _I64(vectors))
+            row = [
+                builder.load(place(left_, builder.add(first, _I64(v))), align=1)
+                for v in range(vectors)
+            ]
+            for c, column in enumerate(columns):
+                entry = cgutils.pointer_add(builder, column, builder.mul(loop.index, down))
+                factor = _repeat(builder, builder.load(entry), lanes)
+                for part, kept in zip(row, sums[c * vectors :], strict=False):
+                    added = _call(builder, name, vector, part, factor, builder.load(kept))
+                    builder.store(added, kept)
+        for index, kept in enumerate(sums):
+            builder.store(builder.load(kept), place(out_, _I64(index)), align=1)
+
+    return types.none(left, right, out, source, ahead, types.int64, types.int64), generate

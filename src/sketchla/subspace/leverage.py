@@ -68,11 +68,13 @@ class RowScores:
         if self.inverse_gram is not None and whitened is None:
             scores = block.quadratic_forms(self.inverse_gram)
         elif self.rough is not None:
-            scores = block.times(self.rough, upper=self.upper).row_squares()
+            scores = block.image_squares(self.rough, upper=self.upper)
             tiny = np.flatnonzero(scores < 1e-40)
             scores[tiny] = self.whitened(block.take(tiny)).row_squares()
+        elif whitened:
+            scores = whitened.row_squares()
         else:
-            scores = (whitened or self.whitened(block)).row_squares()
+            scores = block.image_squares(self.explicit, upper=self.upper)
         lead = self.lead_part(block)
         clipped: Array = np.clip(scores + lead.row_squares() if lead else scores, 0, 1)
         return clipped

@@ -1,0 +1,80 @@
+"""The loops that work on cached tiles of a real block: their buffers, and where they pay."""
+
+import functools
+import math
+
+import numpy as np
+
+from sketchla._types import Array, DType
+
+_LINE = 64
+_GRAM_ROWS = 256
+#: Narrower blocks leave most of a tile empty; the packs of wider ones leave the cache.
+GRAM_COLUMNS = range(16, 700)
+IMAGE_COLUMNS = range(16, 2000)
+
+
+@functools.cache
+def available() -> bool:
+    """Tell whether a product's tile fits in the registers, which takes AVX-512."""
+    from sketchla.kernels.jit import has_feature
+
+    return has_feature("avx512f")
+
+
+def _aligned(dtype: DType, *shape: int) -> Array:
+    """Return zeros that start on a cache line."""
+    size = math.prod(shape) * dtype.itemsize
+    raw = np.zeros(size + _LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _LINE)
+
+
+def _tile(dtype: DType) -> Array:
+    from sketchla.kernels.simd import TILE_BYTES, TILE_HEIGHT
+
+    return _aligned(dtype, TILE_HEIGHT, TILE_BYTES // dtype.itemsize)
+
+
+@functools.lru_cache(32)
+def _line_offsets(shape: tuple[int, int], strides: tuple[int, int], itemsize: int) -> Array:
+    # A short run is used up in less time than memory takes to answer.
+    distance = shape[0] * (1 + 1500 // (math.prod(shape) + 1)) * strides[0]
+    outer = int(strides[0] < strides[1])
+    within = np.arange(0, shape[1 - outer] * itemsize + _LINE - 1, _LINE)
+    lines: Array = (distance + strides[outer] * np.arange(shape[outer])[:, None] + within).ravel()
+    return lines
+
+
+def _next_lines(run: Array) -> Array:
+    """Return the byte offsets, from a run of rows, of the cache lines of a coming run."""
+    return _line_offsets(run.shape, run.strides, run.itemsize)
+
+
+def image_squares(a: Array, matrix: Array, upper: bool) -> Array:
+    """Return the squared row norms of a·matrix, multiplied in the matrix's type."""
+    from sketchla.kernels import tile_loops as loops
+
+    (m, n), tile = a.shape, _tile(matrix.dtype)
+    rows = tile.shape[1]
+    pack, out = _aligned(matrix.dtype, n, rows), np.zeros((1, m + rows))
+    loops.image_squares(a, matrix, upper, pack, tile, _next_lines(a[:rows]), out)
+    return out[0, :m]
+
+
+def add_gram(out: Array, a: Array, dtype: DType) -> None:
+    """Add aᵀa, multiplied in `dtype`, to the upper triangle of a Fortran-order array."""
+    from sketchla.kernels import tile_loops as loops
+
+    n, tile, rows = a.shape[1], _tile(dtype), _GRAM_ROWS
+    packs = _aligned(dtype, -(-n // tile.shape[1]), rows, tile.shape[1])
+    loops.add_gram(a, packs, tile, _next_lines(a[:rows]), out.T)
+
+
+def add_sketch(out: Array, a: Array, targets: Array, values: Array) -> None:
+    """Do what `Block.add_sketch` does, by panels of even width."""
+    from sketchla.kernels import dense_loops as loops
+
+    vectors = -(-a.shape[1] // 8)
+    width = 8 * -(-vectors // -(-8 * vectors // loops.PANEL_COLUMNS))
+    rows, panel = (_aligned(out.dtype, length, width) for length in (32, len(out)))
+    loops.scatter_panels(a, targets, values, rows, panel, _next_lines(a[:32, :width]), out)
