@@ -158,8 +158,7 @@ def triangle(a: Array, rows: int) -> Array:
         width = min(steps, 8 if n < 32 else 16 if n < 128 else 32 if n < 700 else 128)
         reflectors, work = np.empty((2, width * n), a.dtype)
         _call("geqrt", a.dtype, m, n, width, a, m, reflectors, width, work, 0)
-    top = a[: min(m, rows)]
-    np.copyto(out[: len(top)], top, where=(np.arange(n)[:, None] >= np.arange(len(top))).T)
+    _call("lacpy", a.dtype, b"U", min(m, rows), n, a, m, out, rows)
     return out
 
 

@@ -76,8 +76,22 @@ class FactoredWideSystem(WideSystem):
         self.x = np.zeros((len(column_norms), b.shape[1]), self.design.dtype)
         self._error_before = np.inf
         self.slack = np.zeros_like(self.b, self.design.dtype)
-        self._assess(self.b.astype(self.design.dtype))
-        self.correct(np.ones(b.shape[1], bool), plain=self.defect < 0.05)
+        if self._is_tiny_and_plain():
+            # Starting from Q rather than from Aᴴy saves two rounds, which cost more than a QR.
+            t = self.design.rows.read(0, len(self.x)).dense(self.design.dtype)
+            self.x[: len(b)] = self.b * self.units
+            mode = "C" if t.dtype.kind == "c" else "T"
+            self.x = blas.lapack_routine("gels", t.dtype)(t, self.x, mode)[1]
+        else:
+            self._assess(self.b.astype(self.design.dtype))
+            self.correct(np.ones(b.shape[1], bool), plain=self.defect < 0.05)
+
+    def _is_tiny_and_plain(self) -> bool:
+        """Q's rounding is the same in every entry of x, so the columns must be of like size."""
+        rows, norms = self.design.rows, self.column_norms
+        tiny = rows.shape[0] * rows.shape[1] ** 2 < 1 << 18 and not rows.is_dear
+        plain = self.factor.null is None and self.design.penalty is None
+        return tiny and plain and not rows.on_device and norms.max() < 1e3 * norms.min()
 
     def measure(self) -> None:
         self._assess(self.b - adjoint_times(self.design.rows, self.x) / self.units)

@@ -44,7 +44,7 @@ class SparseSketch(ColumnSketch):
         # Long blocks let a large result be updated one cached panel at a time.
         return {
             "row_bytes": 12 * self.nnz,
-            "row_flops": 16 * self.nnz * width,
+            "row_flops": 48 * self.nnz * width,
             "least_rows": 16 * self.shape[0] // self.nnz if width >= 128 else 1,
         }
 

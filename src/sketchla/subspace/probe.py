@@ -4,7 +4,7 @@ import numpy as np
 
 from sketchla._types import DType, is_single
 from sketchla.kernels.hashing import hashes
-from sketchla.rows import in_memory
+from sketchla.rows import gather, in_memory
 from sketchla.rows.summaries import gram_matrix
 from sketchla.subspace.design import Design
 from sketchla.subspace.factor import Unsuitable
@@ -25,7 +25,8 @@ def probe_condition(design: Design, dtype: DType) -> float:
     count = min(m, 3 * n // 2 + 30)
     edges = np.arange(count + 1) * m // count
     jitter = hashes(0, np.arange(count)) % np.diff(edges).astype(np.uint64)
-    block = design.rows.take(edges[:-1] + jitter.astype(np.intp))
+    scaling = np.ones(count), dtype
+    block = gather(edges[:-1] + jitter.astype(np.intp), design.rows, scalings=[scaling])[0]
     gram = gram_matrix(in_memory(block), dtype=dtype)[0]
     squares = gram.diagonal().real * 1.0
     if design.penalty is not None:
