@@ -299,3 +299,18 @@ def test_wide_and_ill_conditioned_with_repeated_columns_in_wild_units():
         rng = np.random.default_rng(seed)
         core = conditioned(3, 3, 10 ** rng.uniform(1, 8), rng) * rng.permutation([1e12, 1, 1e-12])
         check_accuracy(np.hstack([core, 4 * core[:, :2]]), rng.standard_normal(3), "auto")
+
+
+@pytest.mark.parametrize("dtype", "dD")
+@pytest.mark.parametrize("intercept", [False, True])
+def test_wide_sparse_ridge_takes_few_steps(both_paths, dtype, intercept):
+    rng = np.random.default_rng(0)
+    A = sparse.random_array((150, 4000), density=0.02, dtype=dtype, format="csr", random_state=rng)
+    b, w = 5 + rng.standard_normal((150, 4)).view(dtype), rng.uniform(0.01, 1, 150)
+    options = {"ridge": 1e-3, "weights": w, "intercept": intercept}
+    fit = sla.lstsq(A, b, method="iterative", **options)
+    a_mean, b_mean = (intercept * w @ part / w.sum() for part in (A.toarray(), b))
+    C = A.toarray() - a_mean
+    x = C.conj().T @ np.linalg.solve(C @ C.conj().T + np.diag(1e-3 / w), b - b_mean)
+    assert relative_error(fit.x, x) < 1e-11 and fit.passes < 80
+    np.testing.assert_allclose(fit.intercept, b_mean - a_mean @ x, atol=1e-10)

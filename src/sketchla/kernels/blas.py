@@ -15,6 +15,7 @@ from scipy.linalg import cython_blas, cython_lapack, lapack
 from sketchla._types import Array, DType, real
 
 _PREFIX = {"f": "s", "d": "d", "F": "c", "D": "z"}
+_BELOW = np.tri(128, k=-1, dtype=bool)
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
 )
@@ -118,10 +119,10 @@ def add_gram(out: Array, a: Array) -> None:
 
 def mirror(upper: Array) -> Array:
     """Fill in the lower triangle of a Hermitian matrix, in place and a cached panel at a time."""
-    for start in range(0, len(upper), 128):
-        own = slice(start, start + 128)
+    for start in range(0, len(upper), len(_BELOW)):
+        own = slice(start, start + len(_BELOW))
         corner = upper[own, own]
-        corner[:] = np.triu(corner) + np.triu(corner, 1).conj().T
+        np.copyto(corner, corner.conj().T, where=_BELOW[: len(corner), : len(corner)])
         upper[own, :start] = upper[:start, own].conj().T
     return upper
 
@@ -135,6 +136,17 @@ def times_upper(a: Array, upper: Array) -> Array:
             _call("trmm", out.dtype, b"R", b"U", b"N", b"N", m, n, one, upper, n, out, m)
         else:
             _call("trmm", out.dtype, b"L", b"U", b"T", b"N", n, m, one, upper, n, out, n)
+    return out
+
+
+def inverse_upper(upper: Array) -> Array:
+    """Return P with upper·P − I small. LAPACK's inverse only promises that of P·upper − I."""
+    n, upper, one = len(upper), np.asfortranarray(upper), _one(upper.dtype)
+    out, width = np.eye(n, dtype=upper.dtype, order="F"), max(128, n // 8)
+    for start in range(0, n, width):
+        # Solving by panels skips the zeros below the diagonal, which is two thirds of the work.
+        end, panel = min(start + width, n), out[:, start:]
+        _call("trsm", out.dtype, b"L", b"U", b"N", b"N", end, end - start, one, upper, n, panel, n)
     return out
 
 

@@ -1,5 +1,7 @@
 """Sparse blocks: SciPy throughout, and compiled loops for large input."""
 
+import copy
+import functools
 from collections.abc import Sequence
 from typing import Self
 
@@ -14,9 +16,16 @@ from sketchla.kernels.dense import CompiledDenseBlock, DenseBlock, sketch_matrix
 _DENSE_ENOUGH = 0.15
 
 
+@functools.lru_cache(256)
+def _empty(m: int, n: int) -> sparse.csr_array:
+    matrix = sparse.csr_array((m, n))
+    matrix.indptr = None  # the cache keeps nothing of length m
+    return matrix
+
+
 def _csr(data: Array, columns: Array, starts: Array, n: int) -> sparse.csr_array:
     """Wrap three arrays. SciPy's constructor would copy views and scan the indices."""
-    matrix = sparse.csr_array((len(starts) - 1, n), dtype=data.dtype)
+    matrix = copy.copy(_empty(len(starts) - 1, n))
     matrix.data, matrix.indices, matrix.indptr = data, columns, starts
     return matrix
 
@@ -102,6 +111,20 @@ class SparseBlock(Block):
     def column_counts(self) -> Array:
         return np.bincount(self.data.indices, minlength=self.shape[1])
 
+    def columns_as_rows(self) -> Self:
+        """Return the transpose less its empty rows, in runs that rise in length and are alike.
+
+        Threads then finish together, and the processor foresees where each short row ends.
+        """
+        (m, n), lengths = self.shape, self.column_counts()
+        order = np.argsort(np.minimum(lengths, 255).astype(np.uint8), kind="stable")
+        filled = order[n - np.count_nonzero(lengths) :]
+        places = np.empty(n, self.data.indices.dtype)
+        places[np.concatenate([filled[run::64] for run in range(64)])] = np.arange(len(filled))
+        moved = _csr(self.data.data, places.take(self.data.indices), self.data.indptr, len(filled))
+        by_column = moved.tocsc()
+        return type(self)(_csr(by_column.data, by_column.indices, by_column.indptr, m))
+
     def peaks(self, axis: int) -> Array:
         places = self._per_entry(np.arange(self.shape[0])) if axis else self.data.indices
         peaks = np.zeros(self.shape[1 - axis])
@@ -161,6 +184,13 @@ class CompiledSparseBlock(SparseBlock):
         loops.row_squares(self.data.indptr, self.data.data, out)
         return out
 
+    def column_squares(self) -> Array:
+        from sketchla.kernels import sparse_loops as loops
+
+        out = np.zeros(self.shape[1])
+        loops.column_squares(self.data.indices, self.data.data, out)
+        return out
+
     def add_sketch(self, out: Array, targets: Array, values: Array) -> None:
         from sketchla.kernels import sparse_loops as loops
 
@@ -175,13 +205,15 @@ class CompiledSparseBlock(SparseBlock):
     def residual(self, b: Block | None, x: Array) -> tuple[Array, Array]:
         from sketchla.kernels import sparse_loops as loops
 
-        (m, n), k = self.shape, x.shape[1]
-        targets = b.dense(double(x.dtype)).T if b else np.zeros((k, m), x.dtype)
-        sums, squares = np.zeros((k, n, 2), x.dtype), np.empty(k)
+        n, k = self.shape[1], x.shape[1]
+        targets = b.dense(double(x.dtype)).T if b else np.zeros((k, 0), x.dtype)
+        # Without b the sums do not cancel, and short ones then need no compensation.
+        plain = b is None and self.data.nnz < 32 * n
+        sums, squares = np.zeros((k, n, 1 if plain else 2), x.dtype), np.empty(k)
         for c in range(k):
             vectors = np.ascontiguousarray(targets[c]), np.ascontiguousarray(x[:, c])
             squares[c] = loops.residual(*self._arrays, *vectors, sums[c])
-        return (sums[:, :, 0] + sums[:, :, 1]).T, squares
+        return (sums[:, :, 0] if plain else sums[:, :, 0] + sums[:, :, 1]).T, squares
 
     def quadratic_forms(self, matrix: Array) -> Array:
         from sketchla.kernels import sparse_loops as loops

@@ -8,6 +8,7 @@ from sketchla.kernels.simd import prefetch
 
 # An unsigned index spares Numba's test for a negative one, which costs a third of these loops.
 _at = np.uint64
+_LONG_ROW = _at(32)
 
 
 @kernel
@@ -19,6 +20,14 @@ def row_squares(starts: Array, data: Array, out: Array) -> None:
             re, im = np.float64(data[p].real), np.float64(data[p].imag)
             squares += re * re + im * im
         out[i] = squares
+
+
+@kernel
+def column_squares(columns: Array, data: Array, out: Array) -> None:
+    """out[j] += ‖column j‖²."""
+    for p in range(data.size):
+        re, im = np.float64(data[p].real), np.float64(data[p].imag)
+        out[_at(columns[p])] += re * re + im * im
 
 
 @kernel
@@ -54,14 +63,27 @@ def add_outer_products(
 
 @kernel
 def residual(starts: Array, columns: Array, data: Array, b: Array, x: Array, sums: Array) -> float:
-    """Set sums[:, 0] + sums[:, 1] = Aᴴr for r = b − Ax, and return ‖r‖²."""
+    """Add Aᴴr to sums[:, 0] for r = b − Ax, and any rounding to sums[:, 1]; return ‖r‖².
+
+    An empty b stands for zeros.
+    """
     squares = 0.0
     for i in range(starts.size - 1):
         first, end = _at(starts[i]), _at(starts[i + 1])
-        r = b[i]
-        for p in range(first, end):
+        r, rest = b[i] if b.size else x.dtype.type(0), first
+        # A long row is added in fours, so that each addition need not wait for the last.
+        while end - first > _LONG_ROW and rest + _at(4) <= end:
+            q, s, t, u = rest, rest + _at(1), rest + _at(2), rest + _at(3)
+            pair = data[q] * x[_at(columns[q])] + data[s] * x[_at(columns[s])]
+            r -= pair + (data[t] * x[_at(columns[t])] + data[u] * x[_at(columns[u])])
+            rest += _at(4)
+        for p in range(rest, end):
             r -= data[p] * x[_at(columns[p])]
         squares += r.real * r.real + r.imag * r.imag
+        if sums.shape[1] == 1:
+            for p in range(first, end):
+                sums[_at(columns[p]), 0] += np.conj(data[p]) * r
+            continue
         for p in range(first, end):
             j = _at(columns[p])
             before, term = sums[j, 0], np.conj(data[p]) * r

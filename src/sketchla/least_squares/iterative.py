@@ -1,5 +1,7 @@
 """The route without a factor: conjugate gradients with a diagonal preconditioner, or none."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from sketchla._types import Array
@@ -76,13 +78,23 @@ class IterativeSystem(TallSystem):
     _best: Array
     _inverse_t: Array
 
-    def __init__(self, diagonal: Diagonal, b: Ranged, accuracy: Accuracy, steps: int) -> None:
+    def __init__(
+        self,
+        diagonal: Diagonal,
+        b: Ranged,
+        accuracy: Accuracy,
+        steps: int,
+        guess: Callable[[], Array | None] = lambda: None,
+    ) -> None:
         design, b_squares = diagonal.design, column_squares(b.rows)
         b.vet(b_squares)
-        x = np.zeros((len(diagonal.norms), len(b_squares)), design.dtype)
+        x = guess()
+        if x is None:
+            x = np.zeros((len(diagonal.norms), len(b_squares)), design.dtype)
         if design.has_ones:
             # A large mean in b would swamp the rest, and its rounding drift into the null space.
-            x[-1] = design.residual(x, b)[0][-1] / diagonal.norms[-1]
+            x[-1] = design.residual(x, b)[0][-1] / diagonal.norms[-1] / diagonal.norms[-1]
+        x *= diagonal.norms[:, None]
         relaxed = Accuracy(accuracy.limit / 2, accuracy.limit, accuracy.rounding)
         super().__init__(design, b, diagonal.norms, Start(x, b_squares), relaxed)
         self.diagonal, self.steps_left = diagonal, steps

@@ -4,6 +4,7 @@ import contextlib
 from functools import partial
 
 from sketchla._checks import ConvergenceError
+from sketchla.least_squares.dual import dual_start
 from sketchla.least_squares.iterative import Diagonal, IterativeSystem
 from sketchla.least_squares.probed_null import probe_null_space
 from sketchla.least_squares.refinement import Accuracy, refine
@@ -62,7 +63,8 @@ class IterativeSolver(Solver):
         model, first, targets = self.model, self._diagonal, Ranged(weighted_targets(self.model, b))
 
         def attempt(diagonal: Diagonal, steps: int) -> Solution:
-            system = in_range(partial(IterativeSystem, diagonal, targets, accuracy, steps))
+            guess = partial(dual_start, model, diagonal.design, targets, steps)
+            system = in_range(partial(IterativeSystem, diagonal, targets, accuracy, steps, guess))
             solution = tall_solution(system, refine(system, system.accuracy))
             self._diagonal = diagonal
             return solution

@@ -83,7 +83,7 @@ class FactoredWideSystem(WideSystem):
             mode = "C" if t.dtype.kind == "c" else "T"
             self.x = blas.lapack_routine("gels", t.dtype)(t, self.x, mode)[1]
         else:
-            self._assess(self.b.astype(self.design.dtype))
+            self._assess(self.b.astype(self.design.dtype), self.x[:0])
             self.correct(np.ones(b.shape[1], bool), plain=self.defect < 0.05)
 
     def _is_tiny_and_plain(self) -> bool:
@@ -94,15 +94,16 @@ class FactoredWideSystem(WideSystem):
         return tiny and plain and not rows.on_device and norms.max() < 1e3 * norms.min()
 
     def measure(self) -> None:
-        self._assess(self.b - adjoint_times(self.design.rows, self.x) / self.units)
+        residual = self.b - adjoint_times(self.design.rows, self.x) / self.units
+        self._assess(residual, self.x * self.column_norms)
 
-    def _assess(self, residual: Array) -> None:
+    def _assess(self, residual: Array, unit_x: Array) -> None:
         self.residual = residual
         if self.design.penalty is not None:
             residual = residual - self.design.penalty[:, None] / self.units * self.slack
         null = self.factor.null
         self.projected = null.remove_from_user(residual) if null else residual
-        self._set_errors(self.projected, self.x * self.column_norms, self.filled)
+        self._set_errors(self.projected, unit_x, self.filled)
 
     def _finished(self, _: Array, gradient: Array, __: Array, ___: Array) -> Array:
         left = safe_norms(gradient * self.norms / self.units)

@@ -1,5 +1,6 @@
 """A product estimated in one pass, by priority sampling."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -29,20 +30,17 @@ class _Kept:
     #: The same for the draws before the current one.
     earlier_threshold: float = -np.inf
 
-    def joined(self, other: "_Kept", s: int) -> "_Kept":
-        """Keep the s highest priorities of both."""
-        priority = np.concatenate([self.priority, other.priority])
-        chosen, threshold = _highest(priority, s, max(self.threshold, other.threshold))
-        pairs = zip(self._arrays(), other._arrays(), strict=True)
-        own, theirs = chosen[chosen < len(self.size)], chosen[chosen >= len(self.size)]
+    def joined(self, others: Sequence["_Kept"], s: int) -> "_Kept":
+        """Keep the s highest priorities of all."""
+        parts = [self, *others]
+        priority = np.concatenate([part.priority for part in parts])
+        chosen, threshold = _highest(priority, s, max(part.threshold for part in parts))
         left, right, size, survival = (
-            np.concatenate([first[own], second[theirs - len(first)]]) for first, second in pairs
+            np.concatenate(arrays)[chosen]
+            for arrays in zip(*[(p.left, p.right, p.size, p.survival) for p in parts], strict=True)
         )
-        earlier = max(self.earlier_threshold, other.earlier_threshold)
+        earlier = max(part.earlier_threshold for part in parts)
         return _Kept(left, right, size, survival, priority[chosen], threshold, earlier)
-
-    def _arrays(self) -> tuple[Array, ...]:
-        return self.left, self.right, self.size, self.survival
 
     def log_probabilities(self) -> Array:
         """Return the logarithm of the probability with which each term is here."""
@@ -99,6 +97,9 @@ class StreamingMatmul:
     500
     """
 
+    #: Terms that have yet to compete with those kept. Joining each block would copy all of them.
+    _waiting: tuple[_Kept, ...] = ()
+
     def __init__(self, samples: int, *, rng: Seed = None) -> None:
         self.samples = count(samples, "samples", 2)
         self._key = draw_key(rng)
@@ -111,6 +112,10 @@ class StreamingMatmul:
     def _require_shape(self, shape: tuple[int, int], what: str) -> None:
         if self._kept and shape != (own := (self._kept.left.shape[1], self._kept.right.shape[1])):
             raise ValueError(f"{what} gives a product of shape {shape}, but so far it was {own}")
+
+    def _sample(self) -> _Kept | None:
+        kept = self._kept
+        return kept.joined(self._waiting, self.samples) if kept and self._waiting else kept
 
     def update(self, A: MatrixLike, B: MatrixLike, *, progress: bool = False) -> Self:
         """Add the terms of one block's A @ B. A rejected block changes nothing.
@@ -150,7 +155,9 @@ class StreamingMatmul:
         if kept is None:
             self._kept = new
         elif chosen.size or threshold > kept.threshold:
-            self._kept = kept.joined(new, self.samples)
+            self._waiting += (new,)
+            if sum(len(part.size) + 8 for part in self._waiting) > self.samples // 2:
+                self._kept, self._waiting = self._sample(), ()
         self._seen += terms.count
         self._dtype = np.promote_types(self._dtype, operands.dtype)
         self._present = self._present or operands.presenter()
@@ -182,7 +189,7 @@ class StreamingMatmul:
             raise TypeError(f"other must be a StreamingMatmul, not {type(other).__name__}")
         if other.samples != self.samples:
             raise ValueError(f"other keeps {other.samples} samples and this one {self.samples}")
-        own, theirs, seen = self._kept, other._kept, self._seen + other._seen
+        own, theirs, seen = self._sample(), other._sample(), self._seen + other._seen
         if theirs is None or (own and not other._seen):
             return self
         self._require_shape((theirs.left.shape[1], theirs.right.shape[1]), "other")
@@ -190,7 +197,7 @@ class StreamingMatmul:
             # Their priorities are not independent, but each sample is unbiased by itself.
             self._key = int(hashes(self._key, hashes(other._key, np.array([seen])))[0])
             own, theirs = own.redrawn(self._key, 0), theirs.redrawn(self._key, self._seen)
-        self._kept = own.joined(theirs, self.samples) if own else theirs
+        self._kept, self._waiting = own.joined([theirs], self.samples) if own else theirs, ()
         self._keys_used |= other._keys_used | {self._key}
         self._seen, self._dtype = seen, np.promote_types(self._dtype, other._dtype)
         self._present = self._present or other._present
@@ -209,7 +216,7 @@ class StreamingMatmul:
         >>> sla.StreamingMatmul(10).update([[1, 2]], [[3], [4]]).result().exact
         True
         """
-        kept, present = self._kept, self._present
+        kept, present = self._sample(), self._present
         if kept is None or present is None:
             raise ValueError("no block has been added yet; call update first")
         terms = Terms((in_memory(kept.left), in_memory(kept.right)))

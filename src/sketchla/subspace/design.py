@@ -115,7 +115,9 @@ class Design(Ranged):
         if self.penalty is None:
             return gradient, squares, squares
         below = self.penalty[:, None] * x
-        return gradient - self.penalty[:, None] * below, squares + squared_norms(below), squares
+        penalised = squares + squared_norms(below)
+        below *= self.penalty[:, None]
+        return np.subtract(gradient, below, out=below), penalised, squares
 
     def normal_product(self, norms: Array, x: Array) -> tuple[Array, Array]:
         """Return AᴴAx and ‖Ax‖² for the columns divided by `norms`."""

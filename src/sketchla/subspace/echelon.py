@@ -5,11 +5,11 @@ An echelon basis keeps exact zeros exact.
 """
 
 import numpy as np
-from scipy import linalg
 
 from sketchla._types import Array
 from sketchla.kernels import blas
 from sketchla.kernels.block import squared_norms
+from sketchla.subspace.whitener import solve_upper
 
 #: Units that differ by less than this factor cannot blow rounding up to matter.
 MILD_SPREAD = 100.0
@@ -18,9 +18,11 @@ MILD_SPREAD = 100.0
 def echelon(basis: Array) -> tuple[Array, Array]:
     """Return a basis of the same span with small entries, and its rows that form the identity."""
     q = basis.shape[1]
-    upper, order = linalg.qr(basis.T, mode="r", pivoting=True, check_finite=False)
+    work = 64 * (len(basis) + 1)
+    upper, order = blas.lapack_routine("geqp3", basis.dtype)(basis.T, work)[:2]
+    order -= 1
     out = np.empty_like(basis, order="C")
-    out[order] = linalg.solve_triangular(upper[:, :q], upper, check_finite=False).T
+    out[order[q:]] = solve_upper(upper[:, :q], upper[:, q:]).T
     out[order[:q]] = np.eye(q)
     return out, order[:q].astype(np.intp)
 
@@ -72,6 +74,6 @@ def graded_echelon(rows: Array, weights: Array, noise: float) -> tuple[Array, Ar
         lower[:, [step]] = blas.product(rows, direction.conj().T)
         blas.add_product(rows, lower[:, [step]], -direction)
         rows[pivot] = 0
-    basis = linalg.solve_triangular(lower[pivots].T, lower.T, check_finite=False).T
+    basis = solve_upper(lower[pivots].T, lower.T).T
     basis[pivots] = np.eye(len(pivots))
     return basis, pivots

@@ -16,11 +16,12 @@ def adjoint_product(a: Array, b: Array) -> Array:
 
 
 def solve_upper(upper: Array, b: Array, *, adjoint: bool = False) -> Array:
-    """Solve with an upper triangular matrix or with its adjoint."""
+    """Solve with an upper triangular matrix or with its adjoint; a singular one gives NaN."""
     if not b.size:
         return b
-    solution: Array = blas.lapack_routine("trtrs", upper.dtype)(upper, b, 0, 2 * adjoint)[0]
-    return solution
+    routine = blas.lapack_routine("trtrs", np.promote_types(upper.dtype, b.dtype))
+    solution, singular = routine(upper, b, 0, 2 * adjoint)
+    return np.full_like(solution, np.nan) if singular else np.asarray(solution)
 
 
 def singular_values(a: Array) -> Array:
@@ -112,9 +113,7 @@ class Whitener:
 
     def dense_part(self) -> Array:
         """Return the columns of P after the lead."""
-        # A·P needs R·P − I to be small. LAPACK's inverse only promises that of P·R − I.
-        inverse = solve_upper(self.R, np.eye(len(self.R), dtype=self.R.dtype))
-        return self.lift(self._extend(inverse))
+        return self.lift(self._extend(blas.inverse_upper(self.R)))
 
     def forward(self, x: Array) -> Array:
         """Return short columns with the same inner products as those of Ax."""

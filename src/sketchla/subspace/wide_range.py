@@ -20,9 +20,9 @@ from sketchla.subspace.wide_design import WideDesign
 
 def _relative_squares(probes: Array, block: Block) -> tuple[Array, int]:
     norms = block.row_norms()
-    filled = norms > 0
-    image = block.times(probes).dense(probes.dtype)[filled] / norms[filled, None]
-    return squared_norms(image), int(filled.sum())
+    image = np.ascontiguousarray(block.times(probes).dense(probes.dtype).T)
+    image /= np.where(norms > 0, norms, 1)
+    return squared_norms(image.T), int(np.count_nonzero(norms))
 
 
 def rank_holds_for_columns(wide: WideDesign, factor: Factor) -> bool:
