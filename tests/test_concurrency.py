@@ -7,6 +7,7 @@ import threading
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -159,3 +160,29 @@ def test_overlapping_calls_leave_blas_to_the_user():
         other.submit(second.__exit__).result()
         assert counts() == before
         assert set(other.submit(limited).result()) == {1}
+
+
+@pytest.mark.parametrize("scope", [threading.local, SimpleNamespace])
+def test_each_thread_keeps_its_own_limit_where_blas_has_one(monkeypatch, scope):
+    """MKL's limit is the thread's own from threadpoolctl 3.8, and the process's before."""
+    state = scope()
+
+    def get():
+        return getattr(state, "count", 8)
+
+    def put(count):
+        state.count = count
+
+    mkl = SimpleNamespace(internal_api="mkl", get_num_threads=get, set_num_threads=put)
+    library = threads._Library(mkl)
+    monkeypatch.setattr(threads, "_blas_libraries", lambda: [library])
+    put(3)
+    first, second = Job(), Job()
+    with ThreadPoolExecutor(1) as other:
+        before = other.submit(get).result()
+        first.__enter__()
+        other.submit(second.__enter__).result()
+        assert get() == other.submit(get).result() == 1
+        first.__exit__()
+        other.submit(second.__exit__).result()
+        assert (get(), other.submit(get).result()) == (3, before)

@@ -179,6 +179,14 @@ def test_projection_is_the_sketch(sketch, hold):
     np.testing.assert_allclose(model.transform(hold(X[:1])), expected[:1], atol=1e-13)
 
 
+def test_projection_follows_the_global_seed_as_scikit_learn_does():
+    keys = []
+    for seed in (0, 0, 1):
+        np.random.seed(seed)  # noqa: NPY002
+        keys.append(RandomProjection(4).fit(X).sketch_.key)
+    assert keys[0] == keys[1] != keys[2]
+
+
 def test_automatic_size_keeps_distances_between_the_sparsest_samples():
     def worst_change(**options):
         points = RandomProjection(random_state=0, **options).fit_transform(sparse.eye(200, 5000))

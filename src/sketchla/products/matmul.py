@@ -32,7 +32,7 @@ def _by_sketch(operands: Operands, sketch: Sketch) -> Product:
 
 def _by_tolerance(operands: Operands, rtol: float, confidence: float, rng: Seed) -> Product:
     search = Search(operands.terms, operands.dtype, rtol, confidence)
-    if not search.timing.worth_trying:
+    if not search.timing.worth_trying(rtol):
         return _exact(operands, None, rtol)
     sizes = operands.terms.scan()
     found = search.run(sizes, read_rng(rng))

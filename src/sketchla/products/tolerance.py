@@ -107,15 +107,12 @@ class Timing:
         """Drawing s terms and adding them up."""
         return self.pilot(256) + s * (self._rate(self._dtype) + self._fetch)
 
-    @property
-    def worth_trying(self) -> bool:
-        """Whether finding out that sampling cannot pay would cost little."""
-        ordering = self.terms.count * 1.5e-8
-        wasted = self.scan + ordering + self.pilot(256)
-        return (
-            wasted
-            < (0.2 if min(self.terms.shape) >= 256 and not self._sparse else 0.5) * self.exact
-        )
+    def worth_trying(self, rtol: float) -> bool:
+        """Tell whether finding out that sampling cannot pay would cost little."""
+        wasted = self.scan + self.terms.count * 1.5e-8 + self.pilot(256)
+        share = 0.2 if min(self.terms.shape) >= 256 and not self._sparse else 0.5
+        # Fewer than 1/rtol² terms can be thinned only if they are nearly parallel or very uneven.
+        return wasted < (share if self.terms.count * rtol**2 > 1 else 0.06) * self.exact
 
 
 class Search:

@@ -23,8 +23,21 @@ class _Library:
         # obeys, which would lock the user's other threads out.
         self.set = getattr(controller, "_real_set_num_threads", controller.set_num_threads)
         layer = getattr(controller, "threading_layer", None)
-        #: Whether a limit may hold only for the thread that set it.
-        self.per_thread = controller.internal_api == "mkl" or layer == "openmp"
+        suspect = controller.internal_api == "mkl" or layer == "openmp"
+        #: Whether a limit holds only for the thread that set it.
+        self.per_thread = suspect and self._limit_stays_here()
+
+    def _limit_stays_here(self) -> bool:
+        """Try it: the answer depends on the versions of both the library and threadpoolctl."""
+
+        def elsewhere() -> int:
+            return int(run_workers(lambda *_: self.get(), 2)[1])
+
+        own, before = self.get(), elsewhere()
+        self.set(2 if before == 1 else 1)
+        after = elsewhere()
+        self.set(own)
+        return after == before
 
 
 @functools.cache
@@ -40,27 +53,32 @@ class _Requests:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.active: list[blas_threads] = []
-        self.saved: list[int] = []
 
-    def settings(self) -> list[int]:
-        """Return the thread counts that the user chose."""
-        return self.saved if self.active else [library.get() for library in _blas_libraries()]
-
-    def apply(self) -> None:
-        """Put the latest request in force, or the user's settings if there is none."""
-        for library, saved in zip(_blas_libraries(), self.saved, strict=True):
-            requests = self._own() if library.per_thread else self.active
-            library.set(min(requests[-1].count, saved) if requests else saved)
+    def _binding(self, library: _Library) -> "list[blas_threads]":
+        return self._own() if library.per_thread else self.active
 
     def _own(self) -> "list[blas_threads]":
         return [request for request in self.active if request.thread == threading.get_ident()]
+
+    def settings(self) -> list[int]:
+        """Return the thread counts that the user chose for this thread."""
+        return [
+            requests[0].saved[index] if (requests := self._binding(library)) else library.get()
+            for index, library in enumerate(_blas_libraries())
+        ]
+
+    def replace(self, active: "list[blas_threads]", settings: list[int]) -> None:
+        """Put the latest of these requests in force, or the user's settings if there is none."""
+        self.active = active
+        for library, saved in zip(_blas_libraries(), settings, strict=True):
+            requests = self._binding(library)
+            library.set(min(requests[-1].count, saved) if requests else saved)
 
     def after_fork(self) -> None:
         """Forget the calls of threads that the child does not have."""
         self.lock = threading.Lock()
         if self.active:
-            self.active = self._own()
-            self.apply()
+            self.replace(self._own(), self.settings())
 
 
 _requests = _Requests()
@@ -80,18 +98,18 @@ class blas_threads:
 
     def __init__(self, count: int = 1 << 16) -> None:
         self.count, self.thread = count, threading.get_ident()
+        self.saved: list[int] = []
 
     def __enter__(self) -> None:
         with _requests.lock:
-            if not _requests.active:
-                _requests.saved = _requests.settings()
-            _requests.active.append(self)
-            _requests.apply()
+            self.saved = _requests.settings()
+            _requests.replace([*_requests.active, self], self.saved)
 
     def __exit__(self, *_: object) -> None:
         with _requests.lock:
-            _requests.active.remove(self)
-            _requests.apply()
+            _requests.replace(
+                [other for other in _requests.active if other is not self], self.saved
+            )
 
 
 def run_workers(work: Callable[[int, threading.Event], T], workers: int) -> list[T]:

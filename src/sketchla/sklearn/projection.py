@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.random_projection import johnson_lindenstrauss_min_dim
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from sketchla._checks import choice, count, fraction
 from sketchla._types import MatrixLike
@@ -35,7 +35,7 @@ class RandomProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     kind : {"osnap", "sparsestack"}
         The sketch.
     random_state : int, RandomState, Generator or None
-        The seed.
+        The seed. None draws it from NumPy's global state, as scikit-learn does.
 
     Attributes
     ----------
@@ -91,7 +91,9 @@ class RandomProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         rows = as_rows(validated(self, X), "X")
         d, nnz = self._size(*rows.shape)
         kind = _KINDS[choice(self.kind, "kind", _KINDS)]
-        self.sketch_ = kind(d, rows.shape[1], nnz, rng=seed(self.random_state))
+        # In scikit-learn, None means NumPy's global state, so that `np.random.seed` repeats a run.
+        state = check_random_state(None) if self.random_state is None else self.random_state
+        self.sketch_ = kind(d, rows.shape[1], nnz, rng=seed(state))
         self.n_components_ = self._n_features_out = d
         return rows
 
