@@ -2,6 +2,7 @@
 
 import statistics
 import time
+import tracemalloc
 
 import numpy as np
 
@@ -17,6 +18,15 @@ def best(function, repeats=3):
         function()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def peak_megabytes(function):
+    """Return the most that Python and NumPy allocate at once during a call."""
+    tracemalloc.start()
+    function()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
 
 
 def verdict(value, target, at_most=False):

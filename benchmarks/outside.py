@@ -58,6 +58,37 @@ def files():
             figure(label, peak * 1024 / 1e6, "MB resident", 600, at_most=True)
 
 
+def commands():
+    """Each command in a new process, beside a script that does the same job."""
+    import pandas as pd
+
+    def timed(*arguments):
+        command = [sys.executable, *arguments]
+        return best(lambda: subprocess.run(command, cwd=folder, capture_output=True, check=True))
+
+    load = "import numpy as np; A, b = np.load('A.npy'), np.load('b.npy');"
+    table = "import numpy as np, pandas as pd; t = pd.read_csv('t.csv'); b = t.pop('y');"
+    fit = "np.linalg.lstsq(np.column_stack([t, np.ones(len(t))]), b)"
+    jobs = {
+        "lstsq A.npy b.npy -o x.npy": load + "np.save('x', np.linalg.lstsq(A, b)[0])",
+        "leverage A.npy -o x.npy": load + "np.save('x', (np.linalg.qr(A)[0] ** 2).sum(axis=1))",
+        "matmul A.npy A.npy --transpose-a --rtol 0.05 -o x.npy": load + "np.save('x', A.T @ A)",
+        "sketch A.npy --kind countsketch --rows 50 -o x.npy": load + "from scipy import linalg;"
+        "np.save('x', linalg.clarkson_woodruff_transform(A, 50))",
+        "lstsq t.csv --target y": table + fit,
+    }
+    for m, n in [(100, 5), (1_000_000, 80)]:
+        with tempfile.TemporaryDirectory() as folder:
+            A, b = RNG.standard_normal((m, n)), RNG.standard_normal(m)
+            np.save(Path(folder, "A"), A)
+            np.save(Path(folder, "b"), b)
+            frame = pd.DataFrame(A[:, :15].round(4)).add_prefix("x").assign(y=b.round(4))
+            frame.to_csv(Path(folder, "t.csv"), index=False)
+            for command, script in jobs.items():
+                ours, peer = timed("-m", "sketchla", *command.split()), timed("-c", script)
+                compare(f"{' '.join(command.split()[:2])}, {m:,} rows", ours, "script", peer)
+
+
 def startup():
     """Import, and the extra time of the first large call in a process."""
     script = (

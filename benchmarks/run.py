@@ -22,8 +22,8 @@ SUITES = {
     for suite in [
         *(targets.dense, targets.small, targets.routes, targets.flights, targets.products),
         *(targets.sketches, targets.leverage, targets.growth, targets.estimators),
-        *(outside.dask, outside.files, outside.startup, outside.gpu),
-        *(survey.shapes, survey.interfaces, survey.others),
+        *(outside.dask, outside.files, outside.commands, outside.startup, outside.gpu),
+        *(survey.shapes, survey.interfaces, survey.others, survey.mixed, survey.gigabytes),
         *(quality.distortion, quality.guarantees),
     ]
 }

@@ -219,3 +219,47 @@ def others():
                     "SciPy",
                     lambda: linalg.clarkson_woodruff_transform(X, 2000).toarray(),
                 )
+
+
+def gigabytes():
+    """One array of 3.6 GB. The peers need about 15 GB."""
+    A = normal(3_500_000, 130)
+    dense_calls("3,500,000×130", A, A)
+
+
+def mixed():
+    """Products in the usual orders, wide and sparse sketches, and sparse fits without a ridge."""
+    from sklearn.random_projection import SparseRandomProjection
+
+    from sketchla.sklearn import RandomProjection
+
+    for m, n, p, dtype in [(700, 60_000, 300, "d"), (90, 900_000, 40, "f"), (400, 9000, 400, "D")]:
+        signal = normal(n, 4, dtype)
+        B = signal @ normal(4, p, dtype) + normal(n, p, dtype)
+        for kind, A in (
+            ("signal", normal(m, 4, dtype) @ signal.conj().T),
+            ("noise", normal(m, n, dtype)),
+        ):
+            label = f"matmul {m}×{n:,}×{p} {A.dtype} {kind}"
+            versus(label, lambda: sla.matmul(A, B, rtol=0.05), "exact", lambda: A @ B)
+    for m, n, d in [(3000, 20_000, 500), (40_000, 700, 30_000)]:
+        for A in normal(m, n), np.asfortranarray(normal(m, n)):
+            label = f"OSNAP {m:,}×{n:,} to {d:,} {'CF'[np.isfortran(A)]}"
+            versus(label, lambda: sla.OSNAP(d, m) @ A, "SciPy", lambda: scipy_osnap(A, d))
+    for m, n, per_row in [(50_000, 100_000, 100), (200_000, 5000, 15)]:
+        X = random_csr(m, n, per_row)
+        versus(
+            f"RandomProjection csr {m:,}×{n:,}",
+            lambda: RandomProjection(300).fit_transform(X),
+            "scikit-learn",
+            lambda: SparseRandomProjection(300, dense_output=True).fit_transform(X),
+        )
+    for m, n, per_row in [
+        (900_000, 200, 5),
+        (200_000, 1000, 8),
+        (200_000, 3000, 8),
+        (3000, 90_000, 200),
+    ]:
+        X, y = random_csr(m, n, per_row), normal(m, 1)[:, 0]
+        label = f"lstsq csr {m:,}×{n:,}"
+        versus(label, lambda: sla.lstsq(X, y), "LSQR", lambda: lsqr(X, y, 0, 1e-15, 1e-15))

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import numpy as np
-from harness import best, compare, conditioned, figure, mean, orders, regression
+from harness import best, compare, conditioned, figure, mean, orders, peak_megabytes, regression
 from scipy import linalg, sparse
 from scipy.sparse.linalg import lsqr
 
@@ -195,7 +195,7 @@ def leverage():
 
 
 def growth():
-    """Time at ten times the rows; linear growth is 10."""
+    """Time and working memory at ten times the rows; linear growth is 10."""
     calls = {
         "OSNAP": lambda A: sla.OSNAP(4000, A.shape[0]) @ A,
         "leverage, rtol=0.5": lambda A: sla.leverage_scores(A, rtol=0.5),
@@ -210,6 +210,8 @@ def growth():
         for label, call in calls.items():
             first, second = (best(lambda: call(A)) for A in pair)
             figure(f"{label}, {name}", second / first, "× the time", 12, at_most=True)
+            first, second = (peak_megabytes(lambda: call(A)) for A in pair)
+            figure(f"  {first:.0f} MB, then {second:.0f}", second / first, "× the memory", 12, True)
 
 
 def estimators():
