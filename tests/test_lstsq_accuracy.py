@@ -314,3 +314,25 @@ def test_wide_sparse_ridge_takes_few_steps(both_paths, dtype, intercept):
     x = C.conj().T @ np.linalg.solve(C @ C.conj().T + np.diag(1e-3 / w), b - b_mean)
     assert relative_error(fit.x, x) < 1e-11 and fit.passes < 80
     np.testing.assert_allclose(fit.intercept, b_mean - a_mean @ x, atol=1e-10)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-9])
+def test_a_faint_ridge_leaves_nothing_in_the_null_space(scale):
+    rng = np.random.default_rng(0)
+    A, b = rng.standard_normal((30, 120)) * (rng.random((30, 120)) < 0.08), rng.standard_normal(30)
+    A[10:20] = A[:10]
+    options = {"ridge": 1e-20 * scale**2, "intercept": True, "method": "iterative"}
+    x = sla.lstsq(sparse.csr_array(A * scale), b, **options).x * scale
+    assert relative_error(x, np.linalg.pinv(A - A.mean(axis=0), 1e-12) @ (b - b.mean())) < 1e-12
+
+
+@pytest.mark.parametrize("ridge", [1e-12, 1e-8, 1e-5])
+@pytest.mark.parametrize(("dtype", "error"), [("d", 1e-11), ("f", 1e-4)])
+def test_a_small_ridge_with_mostly_empty_columns(ridge, dtype, error):
+    rng = np.random.default_rng(0)
+    A = rng.uniform(0.2, 1, (200, 2000)) * (rng.random((200, 2000)) < 0.003)
+    A = A[A.any(axis=1)].astype(dtype)
+    b, exact = rng.standard_normal(len(A)).astype(dtype), A.astype(float)
+    x = exact.T @ np.linalg.solve(exact @ exact.T + ridge * np.eye(len(A)), b)
+    fit = sla.lstsq(sparse.csr_array(A), b, ridge=ridge, method="iterative")
+    assert relative_error(fit.x, x) < error

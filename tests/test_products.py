@@ -13,7 +13,7 @@ from scipy import sparse, stats
 import sketchla as sla
 from sketchla.products import tolerance
 from sketchla.products.sample import Sample
-from sketchla.sketches.sampling import CappedDesign
+from sketchla.sketches.sampling import CappedSampler
 
 RULES = ["optimal", "uniform", "approximate", "leverage", "given"]
 
@@ -115,7 +115,7 @@ def test_error_from_a_subsample_is_calibrated(rule):
 )
 def test_capped_design_has_a_fixed_size_and_keeps_large_terms(sizes, s):
     sizes = np.array(sizes, float)
-    design = CappedDesign(sizes, np.random.default_rng(s))
+    design = CappedSampler(sizes, np.random.default_rng(s))
     indices, probabilities = design.draw(s)
     assert len(set(indices)) == min(s, np.count_nonzero(sizes)) and sizes[indices].all()
     if s < design.available:

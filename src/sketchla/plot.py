@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import linalg
 
-from sketchla._checks import count, import_extra, not_finite
+from sketchla._checks import count, import_extra, not_finite, read_rng
 from sketchla._types import FLOAT64, Array, MatrixLike, Seed
 from sketchla.least_squares.result import LstsqResult
 from sketchla.products.matmul import matmul
@@ -105,7 +105,7 @@ def error_curve(
     'relative error (Frobenius norm)'
     """
     import_extra("matplotlib", "plot")  # Before the long part.
-    a, b, generator = as_rows(A, "A"), as_rows(B, "B"), np.random.default_rng(rng)
+    a, b, generator = as_rows(A, "A"), as_rows(B, "B"), read_rng(rng)
     counts = _sample_counts(samples, b.shape[0])
     # Passing the probabilities on saves each run its scan.
     p = sampling_probabilities(a, b)
@@ -142,7 +142,7 @@ def _read_scores(scores: MatrixLike) -> Array:
         raise ValueError(
             "scores must hold one real number for each row; pass the result of leverage_scores"
         )
-    values = rows.read(0, rows.shape[0]).dense(FLOAT64)[:, 0]
+    values = rows.dense(FLOAT64)[:, 0]
     if not np.isfinite(values).all():
         raise not_finite("scores")
     return values

@@ -139,6 +139,10 @@ class Block(ABC):
         """Return how many entries each column stores."""
         return np.full(self.shape[1], self.shape[0])
 
+    def columns_as_rows(self) -> "Block":
+        """Return a block with the Gram matrix of the transpose, laid out for many passes."""
+        return type(self)(self.data.T)  # type: ignore[call-arg]
+
     def image_squares(self, matrix: Array, *, upper: bool = False) -> Array:
         """Return the squared row norms of `times`, in float64."""
         return self.times(matrix, upper=upper).row_squares()
@@ -149,7 +153,7 @@ class Block(ABC):
         forms: Array = np.einsum("ij,ij->i", image, self.dense(matrix.dtype).conj()).real
         return forms
 
-    def tiles(self, rows: int) -> Iterator[tuple[slice, Self]]:
+    def runs(self, rows: int) -> Iterator[tuple[slice, Self]]:
         """Cut the block into runs of at most `rows` rows."""
         if self.shape[0] <= rows:
             yield slice(None), self
@@ -184,5 +188,5 @@ class Block(ABC):
 
     def copy_into(self, out: Array) -> None:
         """Write the entries to an array."""
-        for span, tile in self.tiles(256 if out.size > 1 << 15 else len(out)):
+        for span, tile in self.runs(256 if out.size > 1 << 15 else len(out)):
             out[span] = tile.dense(tile.dtype)

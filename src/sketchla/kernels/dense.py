@@ -113,7 +113,7 @@ class DenseBlock(Block):
         rows = max(512, _CACHE_BYTES // (1 + self.data[:1].nbytes)) if copies else self.shape[0]
         if self.by_columns:  # long runs of a column are read faster
             rows = max(rows, min(4096, (1 << 22) // (len(out) + 1)))
-        for _, tile in self.tiles(rows):
+        for _, tile in self.runs(rows):
             blas.add_gram(part, tile.data)
         if not in_place:
             out += part
@@ -205,7 +205,7 @@ class CompiledDenseBlock(DenseBlock):
         # A cached panel pays if each row of the output is added to several times.
         visits = m * len(targets) / len(out)
         if transposes and (self.dtype.kind == "c" or visits < 1):
-            for span, tile in self.tiles(1 + _PANEL_BYTES // self.data[:1].nbytes):
+            for span, tile in self.runs(1 + _PANEL_BYTES // (n * self.dtype.itemsize)):
                 copy = np.empty(tile.shape, self.dtype)
                 tile.copy_into(copy)
                 type(self)(copy).add_sketch(out, targets[:, span], values[:, span])

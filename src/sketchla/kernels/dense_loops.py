@@ -216,7 +216,7 @@ def pack(source: Array, out: Array) -> None:
 def scatter_panels(
     a: Array, targets: Array, values: Array, rows: Array, panel: Array, ahead: Array, out: Array
 ) -> None:
-    """The same for either order: a few `rows` at a time, into a `panel` of zeros that stays cached.
+    """As `scatter_rows`, in either order: by a few `rows`, into a cached `panel` of zeros.
 
     `ahead` holds the byte offsets of entries to fetch meanwhile.
     """

@@ -1,7 +1,7 @@
 """The map from a key and a position to a sketch's entries.
 
 This is a stored format: a released seed must give the same sketch for ever, so known-answer tests
-pin every function here. Each runs as plain NumPy on small input and compiled on large input.
+pin every function here. The sparse entries come from NumPy for small input, compiled for large.
 """
 
 import functools

@@ -16,7 +16,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_n
 def kernel(function: Kernel) -> Kernel:
     """Compile on first call, without the GIL, and cache on disk where that is possible.
 
-    The cache does not notice edits to other files: after changing `simd.py`, delete `__pycache__`.
+    The cache misses edits to other files: delete `__pycache__` after changing `simd.py` or `pack`.
     """
     compiled: Kernel
     try:

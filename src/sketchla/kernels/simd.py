@@ -1,4 +1,4 @@
-"""Vectors of eight float64 lanes for Numba kernels.
+"""Vectors of eight float64 lanes for Numba kernels, and a product that is held in registers.
 
 The automatic vectoriser leaves up to 31 entries of each row to scalar code, which is most of a
 narrow row. A masked load handles the tail at full speed. LLVM maps the lanes to whatever

@@ -48,7 +48,7 @@ class SparseBlock(Block):
         return np.repeat(per_row, np.diff(self.data.indptr))
 
     def _dense_tiles(self, dtype: DType) -> list[tuple[slice, Self]]:
-        return list(self.tiles(max(256, (1 << 21) // (dtype.itemsize * self.shape[1] + 1))))
+        return list(self.runs(max(256, (1 << 21) // (dtype.itemsize * self.shape[1] + 1))))
 
     def take(self, rows: Array | slice) -> Self:
         if not isinstance(rows, slice):

@@ -74,7 +74,7 @@ def add_sketch(out: Array, a: Array, targets: Array, values: Array) -> None:
     """Do what `Block.add_sketch` does, by panels of even width."""
     from sketchla.kernels import dense_loops as loops
 
-    vectors = -(-a.shape[1] // 8)
-    width = 8 * -(-vectors // -(-8 * vectors // loops.PANEL_COLUMNS))
+    panels = math.ceil(a.shape[1] / loops.PANEL_COLUMNS)
+    width = 8 * math.ceil(a.shape[1] / (8 * panels))
     rows, panel = (_aligned(out.dtype, length, width) for length in (32, len(out)))
     loops.scatter_panels(a, targets, values, rows, panel, _next_lines(a[:32, :width]), out)

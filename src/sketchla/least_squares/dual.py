@@ -1,34 +1,35 @@
 """A first solution of a wide ridge problem, as x = Aᴴy with (AAᴴ + ridge·I)·y = b.
 
-Its vectors are as long as b, not as x, so a step costs a fraction of one on x. Nothing here is
-trusted: the iteration on x checks the result, and finishes it if need be.
+Its vectors are as long as b, not as x, so a step costs a fraction of one on x. The iteration on x
+then checks the result, and finishes it if need be.
 """
 
 import numpy as np
 
 from sketchla._types import Array
-from sketchla.kernels.block import squared_norms
-from sketchla.kernels.sparse import SparseBlock
+from sketchla.kernels.block import Block, squared_norms
+from sketchla.kernels.small import adjoint_product
 from sketchla.least_squares.refinement import conjugate_gradients
-from sketchla.least_squares.wide import adjoint_times
 from sketchla.rows import in_memory
+from sketchla.rows.summaries import adjoint_times
 from sketchla.subspace.design import Design, Ranged
 from sketchla.subspace.model import Model
-from sketchla.subspace.whitener import adjoint_product
+
+#: A ridge below this share of A's squares barely holds x down along the null space: an error there
+#: would escape every check.
+FAINT_RIDGE = 1e-8
 
 
 class _Dual:
     """The operator on conj(y), and its diagonal preconditioner. An intercept keeps y off √w."""
 
-    def __init__(self, design: Design, whole: SparseBlock, ridge: float) -> None:
+    def __init__(self, design: Design, whole: Block, squares: Array, ridge: float) -> None:
         (m, n), rows = whole.shape, in_memory(whole.columns_as_rows(), design.rows.name)
         self.transposed, self.ridge = Design(rows, Model(rows)), ridge
-        self.squares, self.ones = whole.row_squares(), np.zeros((m, 0), design.dtype)
+        self.scales, self.ones = (squares[:, None] + ridge) ** -0.5, np.zeros((m, 0))
         if design.has_ones:
             ones = whole.columns(np.array([n - 1])).dense(design.dtype)
-            self.squares = np.maximum(self.squares - squared_norms(ones.T), 0)
             self.ones = ones / np.sqrt(squared_norms(ones))
-        self.scales = (self.squares[:, None] + ridge) ** -0.5
 
     def centred(self, y: Array) -> Array:
         return y - self.ones * adjoint_product(self.ones, y) if self.ones.size else y
@@ -49,19 +50,22 @@ def dual_start(model: Model, design: Design, b: Ranged, steps: int) -> Array | N
     """Return x with a zero intercept, or None where this way does not suit."""
     m, n = design.rows.shape
     in_range = (design.units == 1).all() and (b.units == 1).all()
-    if not (model.ridge and n > 2 * m and design.rows.is_sparse and in_range):
+    if (
+        not (model.ridge and n > 2 * m and design.rows.is_sparse and in_range)
+        or design.rows.is_dear
+    ):
         return None
-    whole = None if design.rows.is_dear else design.rows.read(0, m)
-    if not isinstance(whole, SparseBlock):
+    whole = features = design.rows.read(0, m)
+    if design.has_ones:
+        features = whole.scaled(design.dtype, columns=np.arange(n) < n - 1)
+    squares = features.row_squares()
+    if not model.ridge > FAINT_RIDGE * squares.max():
         return None
-    dual = _Dual(design, whole, model.ridge)
-    # Under a tiny ridge y can be huge, and its rounding would stay in x.
-    if not model.ridge > 1e-8 * dual.squares.max():
-        return None
+    dual = _Dual(design, whole, squares, model.ridge)
     y = conjugate_gradients(
         dual.product,
         dual,
-        dual.centred(dual.centred(b.rows.read(0, m).dense(design.dtype).conj())),
+        dual.centred(dual.centred(b.rows.dense(design.dtype).conj())),
         lambda *_: np.zeros(1, bool),
         reduction=1e-15,
         steps=steps // 2,

@@ -7,36 +7,21 @@ from typing import Any
 import numpy as np
 
 from sketchla._checks import choice, overflow
-from sketchla._types import COMPLEX128, Array, DType, MatrixLike, Seed, real
+from sketchla._types import Array, DType, MatrixLike, Seed, real
 from sketchla.least_squares.choice import choose_solver
 from sketchla.least_squares.refinement import accuracy_for
 from sketchla.least_squares.result import LstsqResult
 from sketchla.least_squares.solvers import EmptySolver, Solution, Solver, TallSolver
 from sketchla.least_squares.standard_errors import standard_errors
-from sketchla.rows import Job, Rows, as_rows, deliver
-from sketchla.subspace.design import needs_split, tall_design, weighted_targets
+from sketchla.least_squares.targets import join_complex, needs_split, read_targets, weighted_targets
+from sketchla.rows import Job, Rows, deliver
+from sketchla.subspace.design import tall_design
 from sketchla.subspace.factor import Factor, Unsuitable
 from sketchla.subspace.leverage import exact_scores, model_leverage, tall_leverage
 from sketchla.subspace.model import Model, read_model
 from sketchla.subspace.routes import exact_factor, make_exact
 
 METHODS = ("auto", "direct", "gram", "sketch", "iterative")
-
-
-def read_targets(b: MatrixLike, model: Model) -> Rows:
-    """Convert and check the right-hand sides."""
-    targets, rows = as_rows(b, "b"), model.a.shape[0]
-    if targets.shape[0] != rows:
-        raise ValueError(
-            f"b has {targets.shape[0]} rows and A has {rows}; give one row of b for each row of A"
-        )
-    model.require_weighable(targets)
-    return targets
-
-
-def join_complex(values: Array) -> Array:
-    """Undo the split of complex right-hand sides into pairs of columns."""
-    return np.ascontiguousarray(values).view(COMPLEX128)
 
 
 def present(values: Array, dtype: DType, a: Rows, b: Rows) -> Any:

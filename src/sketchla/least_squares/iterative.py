@@ -6,6 +6,7 @@ import numpy as np
 
 from sketchla._types import Array
 from sketchla.kernels.block import squared_norms
+from sketchla.least_squares.dual import FAINT_RIDGE
 from sketchla.least_squares.refinement import Accuracy, conjugate_gradients
 from sketchla.least_squares.tall import TallSystem
 from sketchla.rows.summaries import column_squares
@@ -17,30 +18,35 @@ from sketchla.subspace.null_space import NullSpace
 class Diagonal:
     """A diagonal preconditioner, which also centres the columns if there is an intercept.
 
-    Scaling changes which solution has the least norm. So without a ridge it undoes the unit norms,
-    unless it is `scaled`, and then the null space must be removed afterwards.
+    Scaling changes which solution has the least norm. So without a ridge, or with a faint one, it
+    undoes the unit norms unless it is told to be `scaled`; any null space must then be removed.
     """
 
     null: NullSpace | None = None
 
     def __init__(self, design: Design, *, scaled: bool = False) -> None:
-        self.design, self.scaled = design, scaled
-        self.norms = design.column_norms(column_squares(design.rows))
+        squares = column_squares(design.rows)
+        self.design, self.norms = design, design.column_norms(squares)
         n = len(self.norms)
+        filled = np.flatnonzero(squares[: n - design.has_ones])
+        if design.penalty is not None and not scaled:
+            shares = (design.penalty[filled] / self.norms[filled]) ** 2
+            scaled = 2 * int((shares > FAINT_RIDGE).sum()) >= len(filled)
+        self.scaled = scaled
         self.overlaps = None
         if design.has_ones:
             ones = np.zeros((n, 1), design.dtype)
             ones[-1] = 1
             self.overlaps = design.normal_product(self.norms, ones)[0][:-1].conj()
-        if design.penalty is not None or scaled:
+        if scaled:
             scales = np.ones(n)
             if self.overlaps is not None:
                 scales[:-1] /= np.sqrt(np.maximum(1 - np.abs(self.overlaps[:, 0]) ** 2, 1e-4))
-            if n > design.rows.shape[0]:
+            if n > design.rows.shape[0] and filled.size:
                 # Most singular values equal √ridge, and scaling would spread them: so scale only
                 # the columns that are larger than a typical one of the others.
                 sizes = (self.norms / design.units / scales)[: n - design.has_ones]
-                typical = np.median(sizes) * 2 * (n / design.rows.shape[0]) ** 0.5
+                typical = np.median(sizes[filled]) * 2 * (n / design.rows.shape[0]) ** 0.5
                 scales[: len(sizes)] *= np.minimum(sizes / typical, 1)
         else:
             scales = self.norms / design.units
@@ -88,13 +94,13 @@ class IterativeSystem(TallSystem):
     ) -> None:
         design, b_squares = diagonal.design, column_squares(b.rows)
         b.vet(b_squares)
-        x = guess()
-        if x is None:
-            x = np.zeros((len(diagonal.norms), len(b_squares)), design.dtype)
+        first = guess()
+        if first is None:
+            first = np.zeros((len(diagonal.norms), len(b_squares)), design.dtype)
+        x = first * diagonal.norms[:, None]
         if design.has_ones:
             # A large mean in b would swamp the rest, and its rounding drift into the null space.
-            x[-1] = design.residual(x, b)[0][-1] / diagonal.norms[-1] / diagonal.norms[-1]
-        x *= diagonal.norms[:, None]
+            x[-1] = design.residual(first, b)[0][-1] / diagonal.norms[-1]
         relaxed = Accuracy(accuracy.limit / 2, accuracy.limit, accuracy.rounding)
         super().__init__(design, b, diagonal.norms, Start(x, b_squares), relaxed)
         self.diagonal, self.steps_left = diagonal, steps

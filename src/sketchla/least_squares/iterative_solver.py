@@ -13,14 +13,10 @@ from sketchla.least_squares.solvers import (
     Solver,
     tall_solution,
 )
+from sketchla.least_squares.targets import weighted_targets
 from sketchla.rows import Rows
 from sketchla.subspace.costs import Costs
-from sketchla.subspace.design import (
-    Ranged,
-    in_range,
-    tall_design,
-    weighted_targets,
-)
+from sketchla.subspace.design import Ranged, in_range, tall_design
 from sketchla.subspace.factor import Unsuitable
 from sketchla.subspace.model import Model
 
@@ -72,11 +68,12 @@ class IterativeSolver(Solver):
         if self._fallback:
             return attempt(first, int(0.6 * self._seconds / Costs(model.a, b.shape[1]).step))
         steps = min(200 + 40 * min(model.a.shape), 50_000)
-        if not (model.ridge or model.is_wide or first.scaled):
+        if not first.scaled and (model.ridge or not model.is_wide):
             with contextlib.suppress(Unsuitable):
                 return attempt(first, min(steps, _UNSCALED_STEPS))
             with contextlib.suppress(Unsuitable):
                 scaled = Diagonal(first.design, scaled=True)
-                scaled.null = probe_null_space(scaled, steps // 10 + 200)
+                if not model.ridge:
+                    scaled.null = probe_null_space(scaled, steps // 10 + 200)
                 return attempt(scaled, steps)
         return attempt(first, steps)

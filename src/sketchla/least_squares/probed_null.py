@@ -3,29 +3,24 @@
 For a random z, z less a solution of Ax = Az is a random null vector.
 """
 
-from functools import partial
-
 import numpy as np
 
 from sketchla._types import FLOAT64, Array
+from sketchla.kernels.small import fixed_probes
 from sketchla.least_squares.iterative import Diagonal, IterativeSystem
 from sketchla.least_squares.refinement import accuracy_for, refine
-from sketchla.rows import View
+from sketchla.rows.summaries import product_view
 from sketchla.subspace.design import Ranged
 from sketchla.subspace.echelon import echelon, without_rounding
-from sketchla.subspace.factor import Unsuitable, times
+from sketchla.subspace.factor import Unsuitable
 from sketchla.subspace.null_space import NullSpace
 from sketchla.subspace.qr_route import robust_svd
-from sketchla.subspace.whitener import fixed_probes
 
 _PROBES = (2, 8, 32)
 
 
 def _null_vectors(diagonal: Diagonal, z: Array, steps: int) -> Array:
-    design = diagonal.design
-    build = partial(times, z / diagonal.norms[:, None], False)
-    images = View(build, [design.rows], z.shape[1], design.dtype)
-    images.is_sparse = False
+    images = product_view(diagonal.design.rows, z / diagonal.norms[:, None])
     system = IterativeSystem(diagonal, Ranged(images), accuracy_for(FLOAT64, 1), steps)
     refine(system, system.accuracy)
     null: Array = z - system.x

@@ -18,7 +18,7 @@ from sketchla.subspace.factor import Unsuitable
 
 _ROUNDS = 24
 # A preconditioner this good gains more from a plain step than conjugate gradients would.
-_PLAIN_DEFECT = 0.05
+PLAIN_DEFECT = 0.05
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +75,7 @@ class System(ABC):
 
 def refine(system: System, accuracy: Accuracy) -> list[float]:
     """Refine until the backward error is met; return the worst error after each round."""
-    plain, setbacks = system.defect < _PLAIN_DEFECT, 0
+    plain, setbacks = system.defect < PLAIN_DEFECT, 0
     system.measure()
     history, settled = [float(system.errors.max())], system.errors <= accuracy.aim
     while len(history) < _ROUNDS and setbacks < 5 and math.isfinite(history[-1]):

@@ -11,8 +11,9 @@ from sketchla._checks import exactly_one, fraction
 from sketchla._types import Array, MatrixLike, Seed, double, real
 from sketchla.kernels.block import Block
 from sketchla.kernels.dense import DenseBlock
-from sketchla.least_squares.factorization import lstsq, present, read_targets
+from sketchla.least_squares.factorization import lstsq, present
 from sketchla.least_squares.result import brief
+from sketchla.least_squares.targets import read_targets
 from sketchla.rows import Job, Rows, View
 from sketchla.rows.summaries import column_norms
 from sketchla.sketches.base import Sketch, require_sketch

@@ -7,10 +7,10 @@ import numpy as np
 
 from sketchla._types import EPS, Array
 from sketchla.kernels.block import squared_norms, times_power_of_two
+from sketchla.kernels.small import adjoint_product, with_diagonal_below
 from sketchla.least_squares.refinement import Accuracy, System, conjugate_gradients
 from sketchla.subspace.design import Design, Ranged
 from sketchla.subspace.factor import Factor, Start
-from sketchla.subspace.whitener import adjoint_product
 
 _TINY = 1e-300
 
@@ -100,7 +100,7 @@ class FactoredSystem(TallSystem):
         exponents = np.frexp(np.sqrt(self.squares / inverse_t))[1] - 1
         for exponent in np.unique(exponents[active & (self.squares > 0)]).tolist():
             if exponent not in self._damped:
-                self._damped = {exponent: self.whitener.damped(2.0**exponent)}
+                self._damped = {exponent: with_diagonal_below(self.whitener.R, 2.0**exponent)}
             columns = active & (exponents == exponent)
             whitened = self.whitener.whiten(self.gradient[:, columns], self._damped[exponent])
             squares = self.slack * squared_norms(whitened) / inverse_t[columns] / self.a_squares

@@ -11,30 +11,13 @@ from sketchla._types import EPS, Array
 from sketchla.kernels import blas
 from sketchla.kernels.block import Block, reciprocal_power_of_two, squared_norms, times_power_of_two
 from sketchla.kernels.dense import DenseBlock
-from sketchla.least_squares.refinement import System, conjugate_gradients
-from sketchla.rows import Rows, in_memory, per_row, total
+from sketchla.kernels.small import adjoint_product, safe_norms, solve_upper, with_diagonal_below
+from sketchla.least_squares.refinement import PLAIN_DEFECT, System, conjugate_gradients
+from sketchla.rows import per_row
+from sketchla.rows.summaries import adjoint_times
 from sketchla.subspace.echelon import graded_echelon, in_user_units
 from sketchla.subspace.factor import Factor
-from sketchla.subspace.whitener import adjoint_product, solve_upper
 from sketchla.subspace.wide_range import UnitColumns
-
-
-def safe_norms(columns: Array) -> Array:
-    """Return the norm of each column of a small matrix, at any scale."""
-    if columns.size > 500:
-        return DenseBlock(columns.T).row_norms()
-    norms: Array = np.hypot.reduce(np.abs(columns), axis=0, initial=0)
-    return norms
-
-
-def _adjoint(block: Block, x: Block) -> tuple[Array]:
-    return (block.adjoint(x)[0],)
-
-
-def adjoint_times(rows: Rows, x: Array) -> Array:
-    """Return rowsᴴ·x in one pass."""
-    product: Array = total(_adjoint, rows, in_memory(x))[0]
-    return product
 
 
 def _times(y: Array, block: Block) -> Array:
@@ -78,13 +61,13 @@ class FactoredWideSystem(WideSystem):
         self.slack = np.zeros_like(self.b, self.design.dtype)
         if self._is_tiny_and_plain():
             # Starting from Q rather than from Aᴴy saves two rounds, which cost more than a QR.
-            t = self.design.rows.read(0, len(self.x)).dense(self.design.dtype)
+            t = self.design.rows.dense(self.design.dtype)
             self.x[: len(b)] = self.b * self.units
             mode = "C" if t.dtype.kind == "c" else "T"
             self.x = blas.lapack_routine("gels", t.dtype)(t, self.x, mode)[1]
         else:
             self._assess(self.b.astype(self.design.dtype), self.x[:0])
-            self.correct(np.ones(b.shape[1], bool), plain=self.defect < 0.05)
+            self.correct(np.ones(b.shape[1], bool), plain=self.defect < PLAIN_DEFECT)
 
     def _is_tiny_and_plain(self) -> bool:
         """Q's rounding is the same in every entry of x, so the columns must be of like size."""
@@ -122,7 +105,7 @@ class FactoredWideSystem(WideSystem):
         stalled, self._error_before = self.errors.max() > self._error_before / 2, self.errors.max()
         if 10 * damping * factor.cond > 1 and not (whitener.lead or stalled):
             damping *= factor.largest
-            whitener = replace(whitener, R=whitener.damped(damping))
+            whitener = replace(whitener, R=with_diagonal_below(whitener.R, damping))
         else:
             damping = 0.0
         if plain:

@@ -7,18 +7,10 @@ from sketchla._types import Array, Seed, double
 from sketchla.kernels.block import Block
 from sketchla.least_squares.refinement import Accuracy, refine
 from sketchla.least_squares.solvers import FactoringSolver, Solution
-from sketchla.least_squares.wide import (
-    FactoredWideSystem,
-    GradedWideSystem,
-    WideSystem,
-    adjoint_times,
-)
+from sketchla.least_squares.targets import needs_split, split_complex
+from sketchla.least_squares.wide import FactoredWideSystem, GradedWideSystem, WideSystem
 from sketchla.rows import Rows, per_row
-from sketchla.rows.summaries import finite_column_peaks
-from sketchla.subspace.design import (
-    needs_split,
-    split_complex,
-)
+from sketchla.rows.summaries import adjoint_times, finite_column_peaks
 from sketchla.subspace.factor import Factor, Unsuitable
 from sketchla.subspace.model import Model
 from sketchla.subspace.routes import Route, first_success, run_route
@@ -91,7 +83,7 @@ class WideSolver(FactoringSolver):
             raise ConvergenceError(f"cannot solve with A: {failure}; rescale its columns") from None
 
     def solve(self, b: Rows, accuracy: Accuracy) -> Solution:
-        values = b.read(0, b.shape[0]).dense(double(b.dtype))
+        values = b.dense(double(b.dtype))
         if not np.isfinite(values).all():
             raise not_finite(b.name)
         values = split_complex(values) if needs_split(self.model, b) else values

@@ -12,7 +12,7 @@ from sketchla.products.tolerance import Search
 from sketchla.rows import Job, as_rows, in_memory
 from sketchla.rows.summaries import why_not_finite
 from sketchla.sketches.base import Sketch, require_sketch
-from sketchla.sketches.sampling import CappedDesign
+from sketchla.sketches.sampling import CappedSampler
 
 
 def _exact(operands: Operands, sizes: Sizes | None, rtol: float = 1e-4) -> Product:
@@ -53,7 +53,7 @@ def _by_count(operands: Operands, s: int, rule: MatrixLike, replace: bool, rng: 
         indices = np.searchsorted(ends, np.sort(generator.random(s)) * ends[-1], "right")
         expected, chance = s * p[indices], np.ones(s)
     else:
-        indices, expected = CappedDesign(p, generator).draw(s)
+        indices, expected = CappedSampler(p, generator).draw(s)
         chance = 1 - expected
     sample = Sample.take(terms, sizes, indices, expected, chance, operands.dtype)
     value = sample.total()

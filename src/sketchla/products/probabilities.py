@@ -35,7 +35,7 @@ def _given(terms: Terms, probabilities: MatrixLike, sizes: Sizes | None) -> Arra
         raise ValueError(
             f"probabilities must hold one real number for each of the {terms.count} terms"
         )
-    given = rows.read(0, terms.count).dense(FLOAT64)[:, 0]
+    given = rows.dense(FLOAT64)[:, 0]
     if not ((given >= 0).all() and abs(given.sum() - 1) <= 1e-5):
         raise ValueError("probabilities must be finite, not negative, and add up to 1")
     if not given.all():

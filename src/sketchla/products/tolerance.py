@@ -15,8 +15,8 @@ from scipy import special
 from sketchla._types import EPS, EPS32, Array, DType, double, is_single, single
 from sketchla.products.sample import Sample
 from sketchla.products.terms import Sizes, Terms, frobenius
-from sketchla.sketches.sampling import CappedDesign
-from sketchla.subspace.costs import BANDWIDTH, FLOPS, Costs
+from sketchla.products.timing import Timing
+from sketchla.sketches.sampling import CappedSampler
 
 _LEAST_SAMPLES = 64
 # Standard deviations by which the pilot's ‖AB‖² is lowered, so that few samples are rejected.
@@ -33,8 +33,8 @@ class Spread:
     #: Upper estimates of Σ's largest eigenvalue and of the trace of Σ².
     top: float = 1.0
     trace_of_square: float = 1.0
-    #: An estimate of Σ along the product, times ‖mean term‖²/τ². It only guides the next size.
-    along: float | None = None
+    #: The variance of a term's inner product with the mean term. It only guides the next size.
+    overlap_variance: float | None = None
 
     @classmethod
     def of(cls, share: float, sample: Sample, rows: Array, products: Array) -> "Spread":
@@ -80,41 +80,6 @@ class Spread:
         return norm, min(norm, math.sqrt(variance * top * special.chdtri(1, risk)) + skew)
 
 
-class Timing:
-    """Estimated seconds for the exact product and for the steps of sampling."""
-
-    def __init__(self, terms: Terms, dtype: DType) -> None:
-        self.terms, width = terms, min(terms.shape)
-        self.scan = sum(Costs(rows).read for rows in terms.sources)
-        self._sparse = terms.is_sparse
-        self._per_term = terms.flops * (1 + 20 / max(width, 20)) / FLOPS
-        self.exact = max(self.scan, terms.count * self._rate(terms.dtype))
-        self._dtype = dtype
-        self._entries = sum(rows.entries for rows in terms.sources) / max(terms.count, 1)
-        self._fetch = self._entries * 60 / BANDWIDTH
-        self._fixed = 4e-4 + terms.count * 1.2e-8
-        if any(rows.is_dear for rows in terms.sources):
-            self._fixed += self.scan
-
-    def _rate(self, dtype: DType) -> float:
-        return self._per_term / (2 if is_single(dtype) and not self._sparse else 1)
-
-    def pilot(self, s: int) -> float:
-        """Drawing s terms and comparing them in pairs."""
-        return self._fixed + s * (self._fetch + s * (self._entries / (2 * FLOPS) + 8e-9))
-
-    def sample(self, s: int) -> float:
-        """Drawing s terms and adding them up."""
-        return self.pilot(256) + s * (self._rate(self._dtype) + self._fetch)
-
-    def worth_trying(self, rtol: float) -> bool:
-        """Tell whether finding out that sampling cannot pay would cost little."""
-        wasted = self.scan + self.terms.count * 1.5e-8 + self.pilot(256)
-        share = 0.2 if min(self.terms.shape) >= 256 and not self._sparse else 0.5
-        # Fewer than 1/rtol² terms can be thinned only if they are nearly parallel or very uneven.
-        return wasted < (share if self.terms.count * rtol**2 > 1 else 0.06) * self.exact
-
-
 class Search:
     """Looks for a sample that meets the tolerance at less cost than the exact product."""
 
@@ -126,38 +91,38 @@ class Search:
         self.timing = Timing(terms, self.dtype)
 
     def _draw(self, s: int, dtype: DType) -> Sample:
-        indices, probabilities = self.design.draw(s)
+        indices, probabilities = self.sampler.draw(s)
         return Sample.take(self.terms, self.sizes, indices, probabilities, 1 - probabilities, dtype)
 
     def _bounds(self, s: int, spread: Spread) -> tuple[float, float]:
-        return spread.bounds(self.design.variance_bound(s), self.design.threshold(s), self.risk)
+        return spread.bounds(self.sampler.variance_bound(s), self.sampler.threshold(s), self.risk)
 
     def _size_for(self, squared_norm: float, spread: Spread, drawn: int) -> int:
-        before = drawn * self.design.variance_bound(drawn)
+        before = drawn * self.sampler.variance_bound(drawn)
 
         def enough(s: int) -> bool:
             # A larger sample knows its mean term better, but caps the terms that may make it up.
-            uncapped = min(1.0, s * self.design.variance_bound(s) / before) if before else 0.0
+            uncapped = min(1.0, s * self.sampler.variance_bound(s) / before) if before else 0.0
             mass = spread.mass * max(1.0, spread.share * s / drawn)
             expected = replace(spread, share=1 - (1 - spread.share) * uncapped, mass=mass)
             norm, along = self._bounds(s, expected)
             return 1.015 * (norm + self.rtol * along) <= self.rtol * math.sqrt(max(squared_norm, 0))
 
-        return bisect.bisect_left(range(self.design.available), True, _LEAST_SAMPLES, key=enough)
+        return bisect.bisect_left(range(self.sampler.available), True, _LEAST_SAMPLES, key=enough)
 
     def _next_size(self, s: int, squared_norm: float, spread: Spread) -> tuple[int, bool]:
         """Return the size to try after s, and whether it is expected to suffice."""
-        variance = self.design.variance_bound(s)
+        variance = self.sampler.variance_bound(s)
         _, top, trace_of_square = spread.traces(_PILOT_MARGIN)
-        if spread.along is not None:
-            top = min(top, spread.along / max(1 - spread.share, 1e-9))
-        along = 4 * top * variance * max(squared_norm, 0)
-        doubt = _PILOT_MARGIN * math.sqrt(along + 2 * trace_of_square * variance**2)
+        if spread.overlap_variance is not None:
+            top = min(top, spread.overlap_variance / max(1 - spread.share, 1e-9))
+        linear = 4 * top * variance * max(squared_norm, 0)
+        doubt = _PILOT_MARGIN * math.sqrt(linear + 2 * trace_of_square * variance**2)
         if squared_norm > 3 * doubt:
             return self._size_for(squared_norm - doubt, spread, s), True
         hopeful = self._size_for(max(squared_norm, 0) + doubt, spread, s)
         if self.timing.sample(hopeful) > 0.5 * self.timing.exact:
-            return self.design.available, False
+            return self.sampler.available, False
         return 8 * s, False
 
     def _spread(self, sample: Sample, variance: float, rows: Array, products: Array) -> Spread:
@@ -169,8 +134,8 @@ class Search:
         extra = {s: self.timing.pilot(s) - self.timing.pilot(0) for s in (1024, 512)}
         affordable = (s for s in extra if extra[s] < 0.003 * self.timing.exact)
         s = next(affordable, 256)
-        if 2 * s > self.design.available:
-            return self.design.available, False
+        if 2 * s > self.sampler.available:
+            return self.sampler.available, False
         pilot = self._draw(s, double(self.dtype))
         # The products of so small a column would underflow in single precision.
         if pilot.smallest_peak() <= 1e-12:
@@ -185,10 +150,10 @@ class Search:
 
     def run(self, sizes: Sizes, rng: np.random.Generator) -> tuple[Sample, Array, float] | None:
         """Return a sample, its sum and its variance; or None where sampling cannot pay."""
-        self.sizes, self.design = sizes, CappedDesign(sizes.relative, rng)
+        self.sizes, self.sampler = sizes, CappedSampler(sizes.relative, rng)
         s, promising = self._pilot()
         spent = 0.0
-        while s < self.design.available:
+        while s < self.sampler.available:
             spent += self.timing.sample(s)
             if spent > (0.8 if promising else 0.06) * self.timing.exact:
                 break

@@ -69,6 +69,10 @@ class Rows(ABC):
     def read(self, start: int, stop: int) -> Block:
         """Return rows start to stop. Several threads may call this at once."""
 
+    def dense(self, dtype: DType) -> Array:
+        """Return all the entries as one array, which may share memory with the input."""
+        return self.read(0, self.shape[0]).dense(dtype)
+
     def transposed(self) -> "Rows":
         """Return the transpose, without conjugating. Only what users hand in needs it."""
         raise NotImplementedError
@@ -237,12 +241,19 @@ class View(Rows):
     """Rows that `build` computes from the same rows of other sources. `build` must pickle."""
 
     def __init__(
-        self, build: Callable[..., Block], parents: Sequence[Rows], columns: int, dtype: DType
+        self,
+        build: Callable[..., Block],
+        parents: Sequence[Rows],
+        columns: int,
+        dtype: DType,
+        *,
+        dense: bool = False,
     ) -> None:
         first = parents[0]
         self.build, self.parents = build, tuple(parents)
         self.name, self.shape, self.dtype = first.name, (first.shape[0], columns), dtype
-        self.is_sparse, self.device, self.on_device = first.is_sparse, first.device, first.on_device
+        self.device, self.on_device = first.device, first.on_device
+        self.is_sparse = first.is_sparse and not dense
         self.is_dear = any(parent.is_dear for parent in parents)
         self._entries = first.entries + first.shape[0] * max(0, columns - first.shape[1])
 

@@ -10,7 +10,7 @@ from sketchla._types import FLOAT64, Array, DType, double
 from sketchla.kernels import blas
 from sketchla.kernels.block import Block, reciprocal_power_of_two
 from sketchla.rows.passes import Tree, accumulate, reduce, total
-from sketchla.rows.source import Rows, View
+from sketchla.rows.source import Rows, View, in_memory
 
 
 def _peaks(block: Block) -> Array:
@@ -48,6 +48,16 @@ def scale_columns(rows: Rows, factors: Array, dtype: DType | None = None) -> Row
     return View(partial(_scale_columns, factors, dtype), [rows], rows.shape[1], dtype)
 
 
+def _times(matrix: Array, upper: bool, block: Block) -> Block:
+    return block.times(matrix, upper=upper)
+
+
+def product_view(rows: Rows, matrix: Array, *, upper: bool = False) -> Rows:
+    """Return a view of rows·matrix; `upper` promises that the matrix is upper triangular."""
+    build = partial(_times, matrix, upper)
+    return View(build, [rows], matrix.shape[1], double(rows.dtype), dense=True)
+
+
 def _squares(block: Block) -> tuple[Array]:
     return (block.column_squares(),)
 
@@ -69,6 +79,16 @@ def column_norms(rows: Rows) -> Array:
             factors = reciprocal_power_of_two(peaks)
             norms = np.sqrt(column_squares(scale_columns(rows, factors))) / factors
     return norms
+
+
+def _adjoint(block: Block, x: Block) -> tuple[Array]:
+    return (block.adjoint(x)[0],)
+
+
+def adjoint_times(rows: Rows, x: Array) -> Array:
+    """Return rowsᴴ·x in one pass."""
+    product: Array = total(_adjoint, rows, in_memory(x))[0]
+    return product
 
 
 def pair_flops(left: Rows, right: Rows) -> float:
@@ -109,7 +129,7 @@ def block_triangle(a: Block, b: Block | None = None) -> tuple[Array, Array]:
     if a.shape[0] <= 2 * rows:
         return a.triangle(b), squares
     tree = Tree(blas.merge_triangles)
-    for span, tile in a.tiles(rows):
+    for span, tile in a.runs(rows):
         tree.add(tile.triangle(b.take(span) if b else None))
     return tree.result(), squares
 

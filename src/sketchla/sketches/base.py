@@ -175,7 +175,7 @@ class TransposedSketch:
         rows = as_rows(other, "Y")
         _require_rows(rows, self.shape[1], self)
         require_memory(8 * self.shape[0] * rows.shape[1], f"{self!r} @ Y", "give Y fewer columns")
-        y = rows.read(0, rows.shape[0]).dense(double(rows.dtype))
+        y = rows.dense(double(rows.dtype))
         _require_finite(y, rows)
         return _deliver(self.T.expand(y), rows)
 

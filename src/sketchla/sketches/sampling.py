@@ -1,6 +1,6 @@
 """Sampling without replacement, with a fixed size and chosen inclusion probabilities."""
 
-from typing import Any
+from functools import partial
 
 import numpy as np
 
@@ -10,29 +10,27 @@ from sketchla.rows.threads import run_workers, thread_count
 _THREADED_FROM = 50_000
 
 
-def _ascending_sums(sizes: Array) -> tuple[Array, Array, Array]:
+def _ascending_sums(sizes: Array) -> tuple[Array, ...]:
     ascending = np.sort(sizes)
     ascending = ascending[np.searchsorted(ascending, 0, "right") :]
     return ascending, np.cumsum(ascending), np.cumsum(np.square(ascending))
 
 
-def _shuffled(sizes: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+def _shuffled(sizes: Array, rng: np.random.Generator) -> tuple[Array, ...]:
     # The order covers every item, so that a rounding tie at the cap cannot reshuffle it.
     order = rng.permutation(len(sizes))
     return order, sizes.take(order)
 
 
-class CappedDesign:
+class CappedSampler:
     """Inclusion probabilities min(1, size/τ), where the threshold τ makes them add up to s."""
 
     def __init__(self, sizes: Array, rng: np.random.Generator) -> None:
         self.sizes, self._rng = sizes, rng
-
-        def prepare(step: int, _: object = None) -> Any:
-            return _shuffled(sizes, rng) if step else _ascending_sums(sizes)
-
+        jobs = partial(_ascending_sums, sizes), partial(_shuffled, sizes, rng)
         threaded = len(sizes) >= _THREADED_FROM and thread_count() > 1
-        sums, shuffled = run_workers(prepare, 2) if threaded else map(prepare, range(2))
+        done = run_workers(lambda i, _: jobs[i](), 2) if threaded else [job() for job in jobs]
+        sums, shuffled = done
         self._ascending, self._sums, self._square_sums = sums
         self._order, self._shuffled = shuffled
         #: How many items can be drawn at all.

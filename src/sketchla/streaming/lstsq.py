@@ -11,9 +11,10 @@ import numpy as np
 from sketchla._checks import require_memory
 from sketchla._types import EPS, EPS32, Array, DType, MatrixLike, double, is_single, real
 from sketchla.kernels.dense import DenseBlock
-from sketchla.least_squares.factorization import Factorization, read_targets
+from sketchla.least_squares.factorization import Factorization
 from sketchla.least_squares.result import LstsqResult
 from sketchla.least_squares.solvers import EmptySolver, TallSolver
+from sketchla.least_squares.targets import read_targets
 from sketchla.rows import Job, Rows, deliver, in_memory, reduce
 from sketchla.rows.passes import Tree
 from sketchla.rows.summaries import qr_hints, why_not_finite

@@ -8,9 +8,8 @@ from typing import TypeVar
 import numpy as np
 
 from sketchla._checks import not_finite, overflow
-from sketchla._types import FLOAT64, Array, DType, double
+from sketchla._types import Array, DType, double
 from sketchla.kernels.block import Block, reciprocal_power_of_two, squared_norms
-from sketchla.kernels.dense import DenseBlock
 from sketchla.rows import Rows, View, collect, in_memory, reduce, total
 from sketchla.rows.summaries import column_peaks, scale_columns
 from sketchla.subspace.centres import Moments
@@ -157,31 +156,3 @@ def tall_design(model: Model) -> Design:
         blocks = collect(_itself, rows)
         rows = in_memory(blocks[0].join(blocks) if blocks[1:] else blocks[0], a.name)
     return Design(rows, model, has_ones=model.intercept, shift=shift)
-
-
-def split_complex(b: Array) -> Array:
-    """Turn each complex column into its real and imaginary parts, side by side."""
-    return np.ascontiguousarray(b).view(FLOAT64)
-
-
-def _weigh_targets(split: bool, b: Block, weights: Block | None = None) -> Block:
-    values = b.dense(double(b.dtype))
-    if weights:
-        values = values * root_weights(weights)[:, None]
-    return DenseBlock(split_complex(values) if split else values)
-
-
-def needs_split(model: Model, b: Rows) -> bool:
-    """Tell whether b's real and imaginary parts are solved for apart, because A is real."""
-    return b.dtype.kind == "c" and model.a.dtype.kind != "c"
-
-
-def weighted_targets(model: Model, b: Rows) -> Rows:
-    """Return the right-hand sides as the design needs them."""
-    split = needs_split(model, b)
-    if not (split or model.weights or b.is_sparse):
-        return b
-    dtype = FLOAT64 if split else double(b.dtype)
-    view = View(partial(_weigh_targets, split), model.beside(b), b.shape[1] * (1 + split), dtype)
-    view.is_sparse = False
-    return view

@@ -9,7 +9,7 @@ import numpy as np
 from sketchla._types import Array
 from sketchla.kernels import blas
 from sketchla.kernels.block import squared_norms
-from sketchla.subspace.whitener import solve_upper
+from sketchla.kernels.small import solve_upper
 
 #: Units that differ by less than this factor cannot blow rounding up to matter.
 MILD_SPREAD = 100.0

@@ -8,6 +8,7 @@ from scipy import linalg
 
 from sketchla._checks import fraction
 from sketchla._types import Array, MatrixLike, Seed
+from sketchla.kernels.small import singular_values
 from sketchla.rows import Job, as_rows, in_memory
 from sketchla.sketches.base import Sketch, require_sketch
 from sketchla.sketches.gaussian import Gaussian
@@ -17,7 +18,6 @@ from sketchla.subspace.design import tall_design
 from sketchla.subspace.leverage import wide_complement
 from sketchla.subspace.model import read_model
 from sketchla.subspace.routes import exact_factor
-from sketchla.subspace.whitener import singular_values
 from sketchla.subspace.wide_design import WideDesign
 
 

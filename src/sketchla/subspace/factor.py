@@ -1,19 +1,18 @@
 """What every route produces, and the checks against A that a route's proposals must pass."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from scipy import linalg
 
 from sketchla._types import EPS, EPS32, Array, DType, is_single
 from sketchla.kernels import blas
-from sketchla.kernels.block import Block, squared_norms
-from sketchla.rows import View
-from sketchla.rows.summaries import gram_matrix
+from sketchla.kernels.block import squared_norms
+from sketchla.kernels.small import adjoint_product, fixed_probes
+from sketchla.rows.summaries import gram_matrix, product_view
 from sketchla.subspace.design import Design
 from sketchla.subspace.null_space import NullSpace, clean_null_basis
-from sketchla.subspace.whitener import Whitener, adjoint_product, fixed_probes
+from sketchla.subspace.whitener import Whitener
 
 
 class Unsuitable(Exception):
@@ -84,11 +83,6 @@ def check_weak_directions(factor: Factor) -> None:
         raise Unsuitable("rounding hides its smallest singular values")
 
 
-def times(matrix: Array, upper: bool, block: Block) -> Block:
-    """Multiply a block from the right; for use in a view."""
-    return block.times(matrix, upper=upper)
-
-
 def polish(factor: Factor, dtype: DType) -> Factor:
     """Make a rough factor exact to the precision of `dtype`, by one Gram pass over A·P."""
     design, whitener = factor.design, factor.whitener
@@ -97,9 +91,7 @@ def polish(factor: Factor, dtype: DType) -> Factor:
     explicit = np.asfortranarray(factor.explicit())
     if design.rows.is_sparse:
         explicit = np.ascontiguousarray(explicit)
-    build = partial(times, explicit, whitener.is_triangular)
-    whitened = View(build, [design.rows], explicit.shape[1], design.dtype)
-    whitened.is_sparse = False
+    whitened = product_view(design.rows, explicit, upper=whitener.is_triangular)
     gram = gram_matrix(whitened, dtype=dtype)[0]
     if design.penalty is not None:
         blas.add_gram(gram, design.penalty[:, None] * explicit)

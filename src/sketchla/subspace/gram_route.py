@@ -5,6 +5,7 @@ from scipy import linalg, sparse
 
 from sketchla._types import EPS, EPS32, Array, DType, is_single
 from sketchla.kernels import blas
+from sketchla.kernels.small import solve_upper
 from sketchla.rows.summaries import gram_matrix
 from sketchla.subspace.design import Design, Ranged
 from sketchla.subspace.factor import (
@@ -15,7 +16,7 @@ from sketchla.subspace.factor import (
     check_weak_directions,
     null_level,
 )
-from sketchla.subspace.whitener import Lead, Whitener, solve_upper
+from sketchla.subspace.whitener import Lead, Whitener
 
 #: Conditions up to which a Gram matrix is of use, and from which A must confirm that it is.
 DOUBLE_LIMITS = 3e7, 2e5

@@ -6,8 +6,9 @@ from scipy import linalg
 from sketchla._types import Array
 from sketchla.kernels import blas
 from sketchla.kernels.block import squared_norms
+from sketchla.kernels.small import adjoint_product, solve_upper
 from sketchla.subspace.echelon import MILD_SPREAD, in_user_units, regrade, without_rounding
-from sketchla.subspace.whitener import Whitener, adjoint_product, solve_upper
+from sketchla.subspace.whitener import Whitener
 
 
 def _mend(

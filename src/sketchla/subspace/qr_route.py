@@ -4,8 +4,8 @@ import numpy as np
 from scipy import linalg
 
 from sketchla._types import EPS, Array
-from sketchla.kernels import blas
 from sketchla.kernels.block import squared_norms
+from sketchla.kernels.small import adjoint_product, with_diagonal_below
 from sketchla.rows import blas_threads, in_memory
 from sketchla.rows.summaries import gram_matrix, triangular_factor
 from sketchla.sketches.base import Sketch
@@ -20,7 +20,7 @@ from sketchla.subspace.factor import (
     null_level,
 )
 from sketchla.subspace.gram_route import full_cholesky
-from sketchla.subspace.whitener import Whitener, adjoint_product
+from sketchla.subspace.whitener import Whitener
 
 
 def robust_svd(a: Array) -> tuple[Array, Array, Array]:
@@ -39,9 +39,7 @@ def _from_triangle(
     """Return the factor of [R, Qᴴb], its solution, and the dropped vectors and their level."""
     n = len(both)
     if design.penalty is not None:
-        below = np.zeros_like(both, order="F")
-        np.fill_diagonal(below, design.penalty)
-        both = blas.merge_triangles(both, below)
+        both = with_diagonal_below(both, design.penalty)
     R, projected = both[:, :n] / norms, both[:, n:]
     whitener, dropped = Whitener(R, R), None
     largest, smallest = whitener.extremes() if R.diagonal().all() else (1.0, 0.0)

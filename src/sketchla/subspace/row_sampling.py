@@ -8,7 +8,7 @@ from sketchla._checks import count, exactly_one, fraction, read_rng
 from sketchla._types import MatrixLike, Seed
 from sketchla.rows import Job
 from sketchla.sketches.row_sample import RowSample
-from sketchla.sketches.sampling import CappedDesign
+from sketchla.sketches.sampling import CappedSampler
 from sketchla.subspace.leverage import model_leverage
 from sketchla.subspace.model import read_model
 
@@ -59,10 +59,10 @@ def sample_rows(
     model, generator = read_model(A), read_rng(rng)
     with Job(progress, "sample"):
         scores = model_leverage(model, None if eps is None else 0.5, generator)
-    if samples is None:
-        assert eps is not None
-        rate = OVERSAMPLING * math.log(20 * max(1, min(model.a.shape))) / eps**2
-        scores *= min(1, min(model.a.shape) / max(scores.sum(), 1))
-        samples = math.ceil(np.minimum(1, rate * scores).sum())
-    indices, probabilities = CappedDesign(scores, generator).draw(samples)
+        if samples is None:
+            assert eps is not None
+            rate = OVERSAMPLING * math.log(20 * max(1, min(model.a.shape))) / eps**2
+            scores *= min(1, min(model.a.shape) / max(scores.sum(), 1))
+            samples = math.ceil(np.minimum(1, rate * scores).sum())
+        indices, probabilities = CappedSampler(scores, generator).draw(samples)
     return RowSample(indices, probabilities**-0.5, model.a.shape[0])

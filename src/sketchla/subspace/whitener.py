@@ -6,33 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from sketchla._types import Array
-from sketchla.kernels import blas, hashing
+from sketchla.kernels import blas
 from sketchla.kernels.block import squared_norms
-
-
-def adjoint_product(a: Array, b: Array) -> Array:
-    """Return aᴴb without copying a."""
-    return blas.product(a.T, b.conj()).conj()
-
-
-def solve_upper(upper: Array, b: Array, *, adjoint: bool = False) -> Array:
-    """Solve with an upper triangular matrix or with its adjoint; a singular one gives NaN."""
-    if not b.size:
-        return b
-    routine = blas.lapack_routine("trtrs", np.promote_types(upper.dtype, b.dtype))
-    solution, singular = routine(upper, b, 0, 2 * adjoint)
-    return np.full_like(solution, np.nan) if singular else np.asarray(solution)
-
-
-def singular_values(a: Array) -> Array:
-    """Return the singular values, largest first."""
-    _, values, _, failed = blas.lapack_routine("gesdd", a.dtype)(a, 0)
-    return np.linalg.svd(a, compute_uv=False) if failed else values
-
-
-def fixed_probes(n: int, k: int) -> Array:
-    """Return n×k Gaussian entries that are the same in every call."""
-    return hashing.gaussian_entries(0, 0, k, n)
+from sketchla.kernels.small import adjoint_product, fixed_probes, singular_values, solve_upper
 
 
 @dataclass(slots=True)
@@ -131,12 +107,6 @@ class Whitener:
         x[self.lead.columns] = top
         x[self.lead.rest] = rest + adjoint_product(self.lead.coupling, top)
         return x
-
-    def damped(self, damping: float) -> Array:
-        """Return the triangle of [R; damping·I]."""
-        below = np.zeros_like(self.R, order="F")
-        np.fill_diagonal(below, damping)
-        return blas.merge_triangles(self.R.copy(order="F"), below)
 
     def extremes(self, off_null: Array | None = None) -> tuple[float, float]:
         """Estimate A's largest singular value and 1/‖P‖, with P projected off a basis if given."""

@@ -82,8 +82,7 @@ class WideDesign:
         if weights or model.intercept or a.dtype.kind == "c":
             dtype = double(a.dtype) if weights or model.intercept else a.dtype
             build = partial(_adjoint_rows, dtype, self.roots, self.centring)
-            rows = View(build, [rows], m - model.intercept, dtype)
-            rows.is_sparse &= not model.intercept
+            rows = View(build, [rows], m - model.intercept, dtype, dense=model.intercept)
         #: T before any change of units.
         self.rows = rows
         self.design = Design(rows, model)

@@ -11,10 +11,10 @@ from sketchla._types import Array, is_single
 from sketchla.kernels import blas
 from sketchla.kernels.block import Block, squared_norms
 from sketchla.kernels.dense import DenseBlock
+from sketchla.kernels.small import fixed_probes
 from sketchla.rows import collect, total
 from sketchla.subspace.factor import Factor
 from sketchla.subspace.qr_route import robust_svd
-from sketchla.subspace.whitener import fixed_probes
 from sketchla.subspace.wide_design import WideDesign
 
 

@@ -38,7 +38,7 @@ def _parsed(cell: str, dialect: Dialect) -> str:
     if dialect.decimal_comma:
         return _cast(f"translate({text}, ',.', '.,')")
     # Most cells need no cleaning, and are cast without a copy.
-    odd = " OR ".join(f"contains({cell}, '{part}')" for part in _NOT_IN_NUMBERS)
+    odd = f"regexp_matches({cell}, '{'|'.join(map(re.escape, _NOT_IN_NUMBERS))}')"
     return f"coalesce(CASE WHEN NOT ({odd}) THEN try_cast({cell} AS DOUBLE) END, {_cast(text)})"
 
 
@@ -53,7 +53,8 @@ def value_sql(cell: str, kind: Kind, dialect: Dialect) -> str:
 
 def _is_marker(text: str, dialect: Dialect) -> str:
     markers = ", ".join(_folded(literal(marker)) for marker in dialect.markers)
-    return f"({text} IS NULL OR {_folded(text)} IN ({markers}))"
+    # IN would become a join, which folds every cell and not only those that fail as numbers.
+    return f"({text} IS NULL OR list_contains([{markers}], {_folded(text)}))"
 
 
 def _equals_marker(value: str, kind: Kind, dialect: Dialect) -> str:

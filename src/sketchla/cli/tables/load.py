@@ -26,6 +26,8 @@ from sketchla.cli.tables.spool import Indicators, Spool, SpooledRows
 from sketchla.rows import Job, Rows
 
 INTERCEPT = "(intercept)"
+#: Rows from which a batch repays planning an expression for each column.
+_LONG_BATCH = 20_000
 
 
 def _warn_of_twins(column: str, levels: list[str]) -> None:
@@ -106,6 +108,18 @@ class _Loader:
         found = self.db.execute(f"SELECT level FROM levels{j} ORDER BY rowid").fetchall()
         return np.array([level or "" for (level,) in found], object)
 
+    def _fetch_wide(self, batch: Array, index: str, rows: str) -> None:
+        """Fill in the numbers with one expression for all columns: planning one each is slow."""
+        numbers = self.roles.numbers
+        for kind in set(map(self.source.kind, numbers)):
+            places = [i for i, j in enumerate(numbers, 1) if self.source.kind(j) == kind]
+            cells = ", ".join(f"c{numbers[i - 1]}::{kind}" for i in places)
+            found = self.db.execute(
+                f"""SELECT place, i, {number_sql("cell", kind, self.dialect)} AS value FROM (
+                SELECT unnest({places}) AS place, {index}, unnest([{cells}]) AS cell {rows})"""
+            ).fetchnumpy()
+            batch[found["place"], found["i"]] = found["value"]
+
     def _fetch(self, start: int, stop: int) -> tuple[Array, Array]:
         """Return some rows' values, transposed and with NaN where they are missing, and fits."""
         rows, numbers = f"FROM cells WHERE rowid >= {start} AND rowid < {stop}", self.roles.numbers
@@ -113,18 +127,19 @@ class _Loader:
         index = f"(rowid - {start})::INTEGER AS i"
         batch = np.empty((self.spool.width, stop - start))
         batch[0] = np.arange(start, stop) + 1
-        for kind in set(map(self.source.kind, numbers)):
-            places = [i for i, j in enumerate(numbers, 1) if self.source.kind(j) == kind]
-            # One expression for all the columns: planning one for each is slow on wide tables.
-            cells = ", ".join(f"c{numbers[i - 1]}::{kind}" for i in places)
-            found = self.db.execute(
-                f"""SELECT place, i, {number_sql("cell", kind, self.dialect)} AS value FROM (
-                SELECT unnest({places}) AS place, {index}, unnest([{cells}]) AS cell {rows})"""
-            ).fetchnumpy()
-            batch[found["place"], found["i"]] = found["value"]
+        values = []
+        if stop - start < _LONG_BATCH:
+            self._fetch_wide(batch, index, rows)
+        else:
+            kinds = zip(numbers, map(self.source.kind, numbers), strict=True)
+            values = [number_sql(f"c{j}::{kind}", kind, self.dialect) for j, kind in kinds]
         select = [f"enum_code(coalesce(c{j}::VARCHAR, '')::kind{j})" for j in self.roles.categories]
-        query = f"SELECT {', '.join([index, 'fit', *select])} {rows}"
-        order, fits, *categories = self.db.execute(query).fetchnumpy().values()
+        named = [f"{sql} AS v{i}" for i, sql in enumerate(values + select)]
+        query = f"SELECT {', '.join([index, 'fit', *named])} {rows}"
+        order, fits, *found = self.db.execute(query).fetchnumpy().values()
+        categories = found[len(values) :]
+        for place, column in enumerate(found[: len(values)], 1):
+            batch[place][order] = column
         fit = np.empty_like(fits)
         fit[order] = fits
         for place, (levels, codes) in enumerate(zip(self.levels, categories, strict=True), 1):
@@ -157,7 +172,10 @@ class _Loader:
 
     def _usable(self, batch: Array, fit: Array) -> Array:
         """Return the complete rows of a batch, which has one table column in each of its rows."""
-        wrong = np.isinf(batch) if self.selection.drop_missing else ~np.isfinite(batch)
+        finite = np.isfinite(batch)
+        if finite.all() and not fit.any():
+            return batch
+        wrong = np.isinf(batch) if self.selection.drop_missing else ~finite
         refused = wrong.any(axis=0) | (fit != 0)
         if not refused.any():
             return batch.compress(~np.isnan(batch).any(axis=0), axis=1)

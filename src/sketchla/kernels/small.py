@@ -1,0 +1,47 @@
+"""Operations on matrices that are small enough to hold whole, such as a factor."""
+
+import numpy as np
+
+from sketchla._types import Array
+from sketchla.kernels import blas, hashing
+from sketchla.kernels.dense import DenseBlock
+
+
+def safe_norms(columns: Array) -> Array:
+    """Return the norm of each column of a small matrix, at any scale."""
+    if columns.size > 500:
+        return DenseBlock(columns.T).row_norms()
+    norms: Array = np.hypot.reduce(np.abs(columns), axis=0, initial=0)
+    return norms
+
+
+def adjoint_product(a: Array, b: Array) -> Array:
+    """Return aᴴb without copying a."""
+    return blas.product(a.T, b.conj()).conj()
+
+
+def solve_upper(upper: Array, b: Array, *, adjoint: bool = False) -> Array:
+    """Solve with an upper triangular matrix or with its adjoint; a singular one gives NaN."""
+    if not b.size:
+        return b
+    routine = blas.lapack_routine("trtrs", np.promote_types(upper.dtype, b.dtype))
+    solution, singular = routine(upper, b, 0, 2 * adjoint)
+    return np.full_like(solution, np.nan) if singular else np.asarray(solution)
+
+
+def singular_values(a: Array) -> Array:
+    """Return the singular values, largest first."""
+    _, values, _, failed = blas.lapack_routine("gesdd", a.dtype)(a, 0)
+    return np.linalg.svd(a, compute_uv=False) if failed else values
+
+
+def fixed_probes(n: int, k: int) -> Array:
+    """Return n×k Gaussian entries that are the same in every call."""
+    return hashing.gaussian_entries(0, 0, k, n)
+
+
+def with_diagonal_below(triangle: Array, diagonal: Array | float) -> Array:
+    """Return the first rows of the R of [triangle; diag(diagonal)]."""
+    below = np.zeros_like(triangle, order="F")
+    np.fill_diagonal(below, diagonal)
+    return blas.merge_triangles(triangle.copy(order="F"), below)
