@@ -17,7 +17,7 @@ from click.testing import CliRunner
 from test_cli import in_scratch_folder, refusal, result, run  # noqa: F401
 
 from sketchla.cli import main
-from sketchla.cli.tables import database, spool
+from sketchla.cli.tables import database, load, spool
 
 CLEAN = """\
 price,area,change,city,note
@@ -356,6 +356,7 @@ def frame(request, monkeypatch):
     if request.param == "on disk":
         monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 0)
         monkeypatch.setattr(spool, "BATCH_CELLS", 700)
+        monkeypatch.setattr(load, "_LONG_BATCH", 100)  # all batches but the last
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.random((400, 3)), columns=["y", "x", "w"])
     frame["g"], frame["h"] = rng.choice(list("abcd"), 400), rng.integers(8, 12, 400)

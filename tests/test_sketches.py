@@ -155,3 +155,16 @@ def test_composition_pickling_and_linear_operator():
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("dtype", "fdDi")
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+def test_sparse_rows_are_projected_one_by_one(dtype, layout):
+    rng, S = np.random.default_rng(0), sla.OSNAP(7, 40, 3, rng=0)
+    A = (rng.integers(-5, 6, (300, 40)) * (rng.random((300, 40)) < 0.1)).astype(dtype)
+    with large_paths():
+        projected = sparse.csr_array(A).asformat(layout) @ S.T
+        assert projected.dtype == (S @ A.T).dtype
+        np.testing.assert_allclose(projected, A @ S.toarray().T, atol=1e-5)
+        with pytest.raises(ValueError, match="NaN"):
+            sparse.csr_array(np.where(A == 5, np.nan, A)) @ S.T

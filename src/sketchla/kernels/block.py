@@ -143,6 +143,10 @@ class Block(ABC):
         """Return a block with the Gram matrix of the transpose, laid out for many passes."""
         return type(self)(self.data.T)  # type: ignore[call-arg]
 
+    def add_sparse_product(self, out: Array, matrix: Any) -> None:
+        """out += A·matrix, for a CSR array."""
+        out += self.dense(out.dtype) @ matrix
+
     def image_squares(self, matrix: Array, *, upper: bool = False) -> Array:
         """Return the squared row norms of `times`, in float64."""
         return self.times(matrix, upper=upper).row_squares()

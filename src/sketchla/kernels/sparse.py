@@ -202,6 +202,11 @@ class CompiledSparseBlock(SparseBlock):
         right = other.data.indptr, other.data.indices, other.data.data
         loops.add_outer_products(self._arrays, right, lower, out)
 
+    def add_sparse_product(self, out: Array, matrix: sparse.csr_array) -> None:
+        from sketchla.kernels import sparse_loops as loops
+
+        loops.add_product(self._arrays, (matrix.indptr, matrix.indices, matrix.data), out)
+
     def residual(self, b: Block | None, x: Array) -> tuple[Array, Array]:
         from sketchla.kernels import sparse_loops as loops
 

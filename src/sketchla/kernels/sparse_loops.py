@@ -62,6 +62,18 @@ def add_outer_products(
 
 
 @kernel
+def add_product(left: tuple[Array, Array, Array], right: tuple[Array, ...], out: Array) -> None:
+    """out += left·right."""
+    starts, columns, data = left
+    right_starts, right_columns, right_data = right
+    for i in range(starts.size - 1):
+        for p in range(_at(starts[i]), _at(starts[i + 1])):
+            row = _at(columns[p])
+            for q in range(_at(right_starts[row]), _at(right_starts[row + _at(1)])):
+                out[i, _at(right_columns[q])] += data[p] * right_data[q]
+
+
+@kernel
 def residual(starts: Array, columns: Array, data: Array, b: Array, x: Array, sums: Array) -> float:
     """Add Aᴴr to sums[:, 0] for r = b − Ax, and any rounding to sums[:, 1]; return ‖r‖².
 

@@ -89,7 +89,12 @@ class Sketch(ABC):
         return Composition(self, other) if isinstance(other, Sketch) else self.apply(other)
 
     def __rmatmul__(self, other: MatrixLike) -> Any:
-        return _from_the_right(self.T, other)
+        rows = as_rows(other, "A")
+        return self.T @ rows if rows.is_vector else (self.T @ rows.transposed()).T
+
+    def _project(self, rows: Rows) -> Any:
+        """Return ``rows @ S.T``."""
+        return self @ rows if rows.is_vector else (self @ rows.transposed()).T
 
     def toarray(self) -> Array:
         """Return the explicit d×m matrix.
@@ -157,11 +162,6 @@ def _deliver(result: Array, rows: Rows) -> Any:
     return deliver(result[:, 0] if rows.is_vector else result, rows.device)
 
 
-def _from_the_right(transposed: "Sketch | TransposedSketch", other: MatrixLike) -> Any:
-    rows = as_rows(other, "A")
-    return transposed @ rows if rows.is_vector else (transposed @ rows.transposed()).T
-
-
 class TransposedSketch:
     """The m×d transpose of a sketch."""
 
@@ -180,7 +180,7 @@ class TransposedSketch:
         return _deliver(self.T.expand(y), rows)
 
     def __rmatmul__(self, other: MatrixLike) -> Any:
-        return _from_the_right(self.T, other)
+        return self.T._project(as_rows(other, "A"))
 
     def toarray(self) -> Array:
         """Return the explicit m×d matrix."""

@@ -1,13 +1,17 @@
 """Sketches with a few entries in each column."""
 
+import math
 from typing import Any
 
-from sketchla._checks import count
-from sketchla._types import Array, Seed
+import numpy as np
+
+from sketchla._checks import count, require_memory
+from sketchla._types import Array, Seed, double
 from sketchla.kernels.block import Block
 from sketchla.kernels.dense import sketch_matrix
 from sketchla.kernels.hashing import sparse_entries
-from sketchla.rows import source
+from sketchla.rows import Job, Rows, collect, source
+from sketchla.rows.summaries import why_not_finite
 from sketchla.sketches.keyed import ColumnSketch
 
 
@@ -39,6 +43,27 @@ class SparseSketch(ColumnSketch):
         targets, values = self._draw(start, start + blocks[0].shape[0], large)
         for out, block in zip(sums, blocks, strict=True):
             block.add_sketch(out, targets, values)
+
+    def _project(self, rows: Rows) -> Any:
+        d, n = self.shape
+        by_rows = rows.is_sparse and rows.is_large and rows.shape[1] == n and not rows.is_dear
+        if not (by_rows and n <= rows.entries and not rows.is_vector):
+            return super()._project(rows)
+        # Each row of the result then stays in cache, and the input is not transposed.
+        matrix, shape = self._columns(0, n).T, (rows.shape[0], d)
+        require_memory(math.prod(shape) * rows.dtype.itemsize, f"A @ {self!r}.T", "lower d")
+        out = np.empty(shape, rows.dtype)
+
+        def fill(start: int, block: Block) -> bool:
+            part = np.zeros((block.shape[0], d), double(rows.dtype))
+            block.add_sparse_product(part, matrix)
+            out[start : start + len(part)] = part
+            return bool(np.isfinite(out[start : start + len(part)]).all())
+
+        with Job(False, "sketch"):
+            if not all(collect(fill, rows.for_sums(), row_bytes=32 * d)):
+                raise why_not_finite(f"the sketch of {rows.name}", rows)
+        return out
 
     def _cost_hints(self, width: int) -> dict[str, Any]:
         # Long blocks let a large result be updated one cached panel at a time.

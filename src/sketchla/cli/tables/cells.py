@@ -53,8 +53,7 @@ def value_sql(cell: str, kind: Kind, dialect: Dialect) -> str:
 
 def _is_marker(text: str, dialect: Dialect) -> str:
     markers = ", ".join(_folded(literal(marker)) for marker in dialect.markers)
-    # IN would become a join, which folds every cell and not only those that fail as numbers.
-    return f"({text} IS NULL OR list_contains([{markers}], {_folded(text)}))"
+    return f"({text} IS NULL OR {_folded(text)} IN ({markers}))"
 
 
 def _equals_marker(value: str, kind: Kind, dialect: Dialect) -> str:
@@ -74,11 +73,11 @@ def level_sql(text: str, kind: Kind, dialect: Dialect) -> str:
 def number_sql(cell: str, kind: Kind, dialect: Dialect) -> str:
     """Return SQL for a cell's value: NaN if it is missing, and infinite if it is not a number."""
     value = value_sql(cell, kind, dialect)
-    missing = _is_marker(cell, dialect) if kind == "VARCHAR" else f"{cell} IS NULL"
+    missing = _is_marker(cell, dialect) if kind == "VARCHAR" else "false"
     number = f"coalesce({value}, CASE WHEN {missing} THEN 'nan' ELSE 'inf' END::DOUBLE)"
-    if not dialect.missing:
-        return number
-    return f"CASE WHEN {_equals_marker(value, kind, dialect)} THEN 'nan'::DOUBLE ELSE {number} END"
+    marked = f" OR {_equals_marker(value, kind, dialect)}" if dialect.missing else ""
+    # Outside a CASE, DuckDB would compute the parts that repeat for every cell, needed or not.
+    return f"CASE WHEN {cell} IS NULL{marked} THEN 'nan'::DOUBLE ELSE {number} END"
 
 
 def missing_advice(text: str | None, selection: Selection) -> str:

@@ -234,7 +234,7 @@ class _Loader:
             tuple(names),
             vector(target, "b") if roles.target else None,
             vector(len(roles.numbers), "weights") if roles.weights else None,
-            self.spool.column(0) if dropped else None,
+            self.spool.mapped()[:, 0] if dropped else None,
             dropped,
             tuple(baselines),
         )

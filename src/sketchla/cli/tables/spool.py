@@ -31,14 +31,9 @@ class Spool:
             file.write(np.ascontiguousarray(batch).data)
         self.rows += len(batch)
 
-    def read(self, start: int, stop: int) -> Array:
-        """Return rows start to stop."""
-        count, offset = (stop - start) * self.width, 8 * start * self.width
-        return np.fromfile(self.path, FLOAT64, count, offset=offset).reshape(-1, self.width)
-
-    def column(self, place: int) -> Array:
-        """Return one column without reading it yet."""
-        return np.memmap(self.path, FLOAT64, "r", shape=(self.rows, self.width))[:, place]
+    def mapped(self) -> Array:
+        """Return the rows without reading them yet. Their memory goes with the array."""
+        return np.asarray(np.memmap(self.path, FLOAT64, "r", shape=(self.rows, self.width)))
 
 
 @dataclass(frozen=True)
@@ -73,7 +68,7 @@ class SpooledRows(Rows):
         return self.spool.rows * len(self.parts)
 
     def _build(self, start: int, stop: int) -> Any:
-        stored = self.spool.read(start, stop)
+        stored = self.spool.mapped()[start:stop]
         places = [part.place if isinstance(part, Indicators) else part or 0 for part in self.parts]
         values = stored.take(places, axis=1)
         values[:, [part is None for part in self.parts]] = 1
