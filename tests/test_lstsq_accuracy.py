@@ -10,6 +10,7 @@ from reference import backward_error, conditioned, dense, relative_error
 from scipy import io, linalg, sparse
 
 import sketchla as sla
+from sketchla.subspace.costs import Costs
 
 FACTORED = ["auto", "direct", "gram", "sketch"]
 
@@ -336,3 +337,27 @@ def test_a_small_ridge_with_mostly_empty_columns(ridge, dtype, error):
     x = exact.T @ np.linalg.solve(exact @ exact.T + ridge * np.eye(len(A)), b)
     fit = sla.lstsq(sparse.csr_array(A), b, ridge=ridge, method="iterative")
     assert relative_error(fit.x, x) < error
+
+
+@pytest.mark.parametrize("shape", [(1600, 505), (505, 1600)])
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize(
+    ("flaw", "dtype"), [(None, "D"), ("empty", "d"), ("repeat", "d"), ("nearly a repeat", "d")]
+)
+def test_full_rank_is_proven_without_a_factor(monkeypatch, shape, intercept, flaw, dtype):
+    monkeypatch.setattr(Costs, "gram", lambda *_, **__: 0.2)
+    rng, is_wide = np.random.default_rng(0), shape[0] < shape[1]
+    T = sparse.random_array(sorted(shape), density=0.015, dtype=dtype, random_state=rng).toarray()
+    if flaw:
+        T[7] = {"empty": 0, "repeat": 3 * T[8], "nearly a repeat": T[8] + 1e-6 * T[7]}[flaw]
+    A, b = T if is_wide else T.T * rng.lognormal(0, 3, len(T)), rng.standard_normal(shape[0])
+    options = {"intercept": intercept, "weights": rng.uniform(0.5, 1, len(b))}
+    fit = sla.lstsq(sparse.csr_array(A), b, **options)
+    truth = sla.lstsq(A, b, method="direct", **options)
+    assert (fit.method == "iterative") == (flaw in (None, "empty")) and fit.rank == truth.rank
+    if fit.method == "iterative":
+        assert relative_error(fit.x, truth.x) < 1e-11
+        # Sparse columns are not centred, so the condition is that of the sparse factor.
+        cond = sla.factor(sparse.csr_array(A), **options).cond
+        assert (is_wide and intercept) or fit.cond == pytest.approx(cond, rel=0.3)
+        np.testing.assert_allclose(fit.standard_errors(), truth.standard_errors(), rtol=1e-8)

@@ -213,7 +213,7 @@ class CompiledSparseBlock(SparseBlock):
         n, k = self.shape[1], x.shape[1]
         targets = b.dense(double(x.dtype)).T if b else np.zeros((k, 0), x.dtype)
         # Without b the sums do not cancel, and short ones then need no compensation.
-        plain = b is None and self.data.nnz < 32 * n
+        plain = b is None and self.data.nnz < 512 * n
         sums, squares = np.zeros((k, n, 1 if plain else 2), x.dtype), np.empty(k)
         for c in range(k):
             vectors = np.ascontiguousarray(targets[c]), np.ascontiguousarray(x[:, c])

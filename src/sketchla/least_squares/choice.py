@@ -41,9 +41,17 @@ def choose_solver(model: Model, method: str, sides: int | None, rng: Seed) -> So
             return IterativeSolver(model, None, 0.0)
         seconds = Costs(WideDesign(model).rows if model.is_wide else a).gram()
         step = Costs(a, k).step
+        solver = IterativeSolver(model, partial(_factoring_solver, model, method, k, rng), seconds)
         # A single ridge fit has no rank to find and no standard errors, so it loses nothing.
         if seconds > (50 * step if model.ridge and once else max(_SLOW_FACTOR, 300 * step)):
-            return IterativeSolver(
-                model, partial(_factoring_solver, model, method, k, rng), seconds
-            )
+            return solver
+        # The attempt gives up early on most matrices that it would not settle in this many steps.
+        steps = int(0.45 * seconds / step)
+        if (
+            once
+            and steps >= 20
+            and not (model.ridge or a.is_dear)
+            and solver.proves_full_rank(steps)
+        ):
+            return solver
     return _factoring_solver(model, method, k, rng)

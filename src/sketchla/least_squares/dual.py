@@ -1,8 +1,10 @@
-"""A first solution of a wide ridge problem, as x = Aᴴy with (AAᴴ + ridge·I)·y = b.
+"""A first solution of a wide sparse problem, as x = Aᴴy with (AAᴴ + ridge·I)·y = b.
 
 Its vectors are as long as b, not as x, so a step costs a fraction of one on x. The iteration on x
 then checks the result, and finishes it if need be.
 """
+
+from typing import Self
 
 import numpy as np
 
@@ -20,16 +22,31 @@ from sketchla.subspace.model import Model
 FAINT_RIDGE = 1e-8
 
 
-class _Dual:
+class Dual:
     """The operator on conj(y), and its diagonal preconditioner. An intercept keeps y off √w."""
 
     def __init__(self, design: Design, whole: Block, squares: Array, ridge: float) -> None:
         (m, n), rows = whole.shape, in_memory(whole.columns_as_rows(), design.rows.name)
-        self.transposed, self.ridge = Design(rows, Model(rows)), ridge
-        self.scales, self.ones = (squares[:, None] + ridge) ** -0.5, np.zeros((m, 0))
+        self.design, self.transposed, self.ridge = design, Design(rows, Model(rows)), ridge
+        self.ones, diagonal = np.zeros((m, 0)), squares + ridge
         if design.has_ones:
             ones = whole.columns(np.array([n - 1])).dense(design.dtype)
             self.ones = ones / np.sqrt(squared_norms(ones))
+            diagonal[(diagonal == 0) & (ones[:, 0] != 0)] = diagonal.max()
+        self.scales = np.where(diagonal > 0, diagonal**-0.5, 0)[:, None]
+
+    @classmethod
+    def of(cls, design: Design, ridge: float) -> Self | None:
+        """Return the dual where it suits. Without a ridge, use it only on independent rows."""
+        (m, n), rows = design.rows.shape, design.rows
+        if n <= 2 * m or not rows.is_sparse or rows.is_dear or (design.units != 1).any():
+            return None
+        whole = features = rows.read(0, m)
+        if design.has_ones:
+            features = whole.scaled(design.dtype, columns=np.arange(n) < n - 1)
+        squares = features.row_squares()
+        faint = 0 < ridge <= FAINT_RIDGE * squares.max()
+        return None if faint else cls(design, whole, squares, ridge)
 
     def centred(self, y: Array) -> Array:
         return y - self.ones * adjoint_product(self.ones, y) if self.ones.size else y
@@ -45,31 +62,12 @@ class _Dual:
         negated, squares, _ = self.transposed.residual(y)
         return self.centred(self.ridge * y - negated), squares + self.ridge * squared_norms(y)
 
-
-def dual_start(model: Model, design: Design, b: Ranged, steps: int) -> Array | None:
-    """Return x with a zero intercept, or None where this way does not suit."""
-    m, n = design.rows.shape
-    in_range = (design.units == 1).all() and (b.units == 1).all()
-    if (
-        not (model.ridge and n > 2 * m and design.rows.is_sparse and in_range)
-        or design.rows.is_dear
-    ):
-        return None
-    whole = features = design.rows.read(0, m)
-    if design.has_ones:
-        features = whole.scaled(design.dtype, columns=np.arange(n) < n - 1)
-    squares = features.row_squares()
-    if not model.ridge > FAINT_RIDGE * squares.max():
-        return None
-    dual = _Dual(design, whole, squares, model.ridge)
-    y = conjugate_gradients(
-        dual.product,
-        dual,
-        dual.centred(dual.centred(b.rows.dense(design.dtype).conj())),
-        lambda *_: np.zeros(1, bool),
-        reduction=1e-15,
-        steps=steps // 2,
-    )
-    x = adjoint_times(design.rows, y.conj())
-    x[n - design.has_ones :] = 0
-    return x
+    def start(self, b: Ranged, steps: int) -> Array:
+        """Return x with a zero intercept."""
+        targets = self.centred(self.centred(b.rows.dense(self.design.dtype).conj()))
+        y = conjugate_gradients(
+            self.product, self, targets, lambda *_: np.zeros(1, bool), reduction=1e-15, steps=steps
+        )
+        x = adjoint_times(self.design.rows, y.conj())
+        x[len(x) - self.design.has_ones :] = 0
+        return x

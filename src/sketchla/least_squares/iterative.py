@@ -1,12 +1,10 @@
 """The route without a factor: conjugate gradients with a diagonal preconditioner, or none."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from sketchla._types import Array
 from sketchla.kernels.block import squared_norms
-from sketchla.least_squares.dual import FAINT_RIDGE
+from sketchla.least_squares.dual import FAINT_RIDGE, Dual
 from sketchla.least_squares.refinement import Accuracy, conjugate_gradients
 from sketchla.least_squares.tall import TallSystem
 from sketchla.rows.summaries import column_squares
@@ -90,13 +88,13 @@ class IterativeSystem(TallSystem):
         b: Ranged,
         accuracy: Accuracy,
         steps: int,
-        guess: Callable[[], Array | None] = lambda: None,
+        dual: Dual | None = None,
     ) -> None:
         design, b_squares = diagonal.design, column_squares(b.rows)
         b.vet(b_squares)
-        first = guess()
-        if first is None:
-            first = np.zeros((len(diagonal.norms), len(b_squares)), design.dtype)
+        first = np.zeros((len(diagonal.norms), len(b_squares)), design.dtype)
+        if dual:
+            first = dual.start(b, steps // 2)
         x = first * diagonal.norms[:, None]
         if design.has_ones:
             # A large mean in b would swamp the rest, and its rounding drift into the null space.

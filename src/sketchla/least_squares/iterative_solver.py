@@ -4,7 +4,8 @@ import contextlib
 from functools import partial
 
 from sketchla._checks import ConvergenceError
-from sketchla.least_squares.dual import dual_start
+from sketchla.least_squares.dual import Dual
+from sketchla.least_squares.full_rank import full_rank_condition
 from sketchla.least_squares.iterative import Diagonal, IterativeSystem
 from sketchla.least_squares.probed_null import probe_null_space
 from sketchla.least_squares.refinement import Accuracy, refine
@@ -28,6 +29,7 @@ class IterativeSolver(Solver):
     """Solves without a factor. If it has a fallback, it gives up once that would be quicker."""
 
     method, rank, cond = "iterative", None, None
+    _dual: Dual | None = None
 
     def __init__(self, model: Model, fallback: "partial[Solver] | None", seconds: float) -> None:
         super().__init__(model)
@@ -38,6 +40,25 @@ class IterativeSolver(Solver):
     def prepare(self) -> None:
         if self._diagonal is None:
             self._diagonal = in_range(partial(Diagonal, tall_design(self.model)))
+            if self.model.ridge:
+                self._dual = Dual.of(self._diagonal.design, self.model.ridge)
+
+    def proves_full_rank(self, steps: int) -> bool:
+        """Try to find `rank` and `cond` in a few steps, for a model without a ridge."""
+        design, is_wide = tall_design(self.model), self.model.is_wide
+        if is_wide:
+            self._diagonal = in_range(partial(Diagonal, design))
+            self._dual = Dual.of(design, 0.0)
+            if self._dual is None:
+                return False
+            design = self._dual.transposed
+        found = in_range(partial(full_rank_condition, design, steps))
+        if found is None or (is_wide and (design.units != 1).any()):
+            return False
+        self.rank, self.cond = found
+        # The solution of a tall problem is now unique, so its columns may be scaled.
+        self._diagonal = self._diagonal or Diagonal(design, scaled=True)
+        return True
 
     def solve(self, b: Rows, accuracy: Accuracy) -> Solution:
         if self._successor is None:
@@ -59,8 +80,9 @@ class IterativeSolver(Solver):
         model, first, targets = self.model, self._diagonal, Ranged(weighted_targets(self.model, b))
 
         def attempt(diagonal: Diagonal, steps: int) -> Solution:
-            guess = partial(dual_start, model, diagonal.design, targets, steps)
-            system = in_range(partial(IterativeSystem, diagonal, targets, accuracy, steps, guess))
+            system = in_range(
+                partial(IterativeSystem, diagonal, targets, accuracy, steps, self._dual)
+            )
             solution = tall_solution(system, refine(system, system.accuracy))
             self._diagonal = diagonal
             return solution
