@@ -192,5 +192,6 @@ class Block(ABC):
 
     def copy_into(self, out: Array) -> None:
         """Write the entries to an array."""
-        for span, tile in self.runs(256 if out.size > 1 << 15 else len(out)):
-            out[span] = tile.dense(tile.dtype)
+        # A change of order is quick only while both sides are in cache.
+        for span, run in self.runs(max(256, (1 << 15) // (1 + self.shape[1]))):
+            out[span] = run.dense(run.dtype)

@@ -42,7 +42,9 @@ def _from_memory(rows: Array, source: Rows, scaling: Scaling | None) -> Block:
         return _scaled(source.take(rows), scaling, slice(None))
     factors, dtype = scaling or (np.ones(len(rows)), source.dtype)
     out = np.empty((len(rows), source.shape[1]), dtype, order="F" if whole.by_columns else "C")
-    workers = max(1, min(threads.thread_count(), _size(rows, source) // fold.THREAD_BYTES))
+    # In Fortran order each entry may cost a whole cache line.
+    effort = 64 * out.size if whole.by_columns else out.nbytes
+    workers = max(1, min(threads.thread_count(), effort // fold.THREAD_BYTES))
 
     def work(index: int, _: object) -> None:
         whole.gather_into(out, rows, factors, index, workers)
