@@ -39,7 +39,7 @@ class LstsqResult:
         The weighted norm of Ax + intercept − b, without the ridge term.
     rank : int or None
         The rank of the problem solved: an intercept counts as a column, and a ridge makes the rank
-        full. None on the iterative route.
+        full. The iterative route may leave it None, and `cond` with it.
     cond : float or None
         An estimate of the condition number on unit-norm columns (rows, if A is wide), over the
         directions that were kept.

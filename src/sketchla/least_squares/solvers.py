@@ -30,7 +30,7 @@ class Solution:
 
 
 class Solver(ABC):
-    """Solves for one model. `rank` and `cond` are None on the route without a factor."""
+    """Solves for one model. `rank` and `cond` are None if it could not find them."""
 
     method = "direct"
     rank: int | None = 0
