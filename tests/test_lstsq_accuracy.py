@@ -359,5 +359,25 @@ def test_full_rank_is_proven_without_a_factor(monkeypatch, shape, intercept, fla
         assert relative_error(fit.x, truth.x) < 1e-11
         # Sparse columns are not centred, so the condition is that of the sparse factor.
         cond = sla.factor(sparse.csr_array(A), **options).cond
-        assert (is_wide and intercept) or fit.cond == pytest.approx(cond, rel=0.3)
+        # The factor scales an empty row after centring it, and the iteration before.
+        assert (is_wide and intercept and flaw) or fit.cond == pytest.approx(cond, rel=0.3)
         np.testing.assert_allclose(fit.standard_errors(), truth.standard_errors(), rtol=1e-8)
+
+
+@pytest.mark.parametrize("seconds", [0.008, 0.012, 0.2])
+def test_a_heavy_row_does_not_hide_the_others(monkeypatch, seconds):
+    monkeypatch.setattr(Costs, "gram", lambda *_, **__: seconds)
+    rng = np.random.default_rng(0)
+    A = rng.standard_normal((600, 4000)) * (rng.random((600, 4000)) < 0.005)
+    A[0], b, w = 1, rng.standard_normal(600), np.append(1e12, np.ones(599))
+    fit = sla.lstsq(sparse.csr_array(A), b, weights=w)
+    assert relative_error(fit.x, A.T @ np.linalg.solve(A @ A.T, b)) < 1e-13
+
+
+def test_proven_rank_keeps_every_digit_of_single_precision(monkeypatch):
+    monkeypatch.setattr(Costs, "gram", lambda *_, **__: 0.2)
+    rng = np.random.default_rng(0)
+    A = (rng.standard_normal((2500, 505)) * (rng.random((2500, 505)) < 0.01)).astype("f")
+    b = rng.standard_normal(2500).astype("f")
+    fit, x = sla.lstsq(sparse.csr_array(A), b), np.linalg.lstsq(A.astype(float), b)[0]
+    assert fit.method == "iterative" and relative_error(fit.x, x) < 1e-7

@@ -15,6 +15,7 @@ from sketchla.least_squares.refinement import conjugate_gradients
 from sketchla.rows import in_memory
 from sketchla.rows.summaries import adjoint_times
 from sketchla.subspace.design import Design, Ranged
+from sketchla.subspace.factor import Unsuitable
 from sketchla.subspace.model import Model
 
 #: A ridge below this share of A's squares barely holds x down along the null space: an error there
@@ -65,9 +66,18 @@ class Dual:
     def start(self, b: Ranged, steps: int) -> Array:
         """Return x with a zero intercept."""
         targets = self.centred(self.centred(b.rows.dense(self.design.dtype).conj()))
-        y = conjugate_gradients(
-            self.product, self, targets, lambda *_: np.zeros(1, bool), reduction=1e-15, steps=steps
-        )
+        first = least = squared_norms(self.whiten(targets))
+
+        def finished(_: Array, __: Array, size: Array, ___: Array) -> Array:
+            nonlocal least
+            least = np.fmin(least, size)
+            return np.zeros(1, bool)
+
+        steps = steps // 2 if self.ridge else 2 * steps
+        y = conjugate_gradients(self.product, self, targets, finished, reduction=1e-15, steps=steps)
+        # The check on x would let one heavy row hide what the others lack.
+        if not self.ridge and (least > 1e-29 * first).any():
+            raise Unsuitable("its dual did not converge")
         x = adjoint_times(self.design.rows, y.conj())
         x[len(x) - self.design.has_ones :] = 0
         return x

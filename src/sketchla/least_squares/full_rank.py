@@ -9,7 +9,7 @@ from scipy import linalg
 
 from sketchla._types import Array
 from sketchla.kernels.block import squared_norms
-from sketchla.kernels.small import fixed_probes
+from sketchla.kernels.small import adjoint_product, fixed_probes
 from sketchla.least_squares.refinement import conjugate_gradients
 from sketchla.rows.summaries import column_squares
 from sketchla.subspace.design import Design
@@ -19,9 +19,14 @@ _RECOVERED = 1e-8
 _HIGHEST_CONDITION = 1e4
 
 
-class _Identity:
+class _Projector:
+    """Keeps the iteration orthogonal to one vector, or to none."""
+
+    def __init__(self, column: Array) -> None:
+        self.unit = column / np.sqrt(squared_norms(column))
+
     def whiten(self, g: Array) -> Array:
-        return g
+        return g - self.unit * adjoint_product(self.unit, g) if self.unit.size else g
 
     def unwhiten(self, y: Array) -> Array:
         return y
@@ -35,12 +40,17 @@ def _condition(sizes: Array, curvatures: Array) -> float:
     return float(np.sqrt(values[-1] / values[0]))
 
 
-def full_rank_condition(design: Design, steps: int) -> tuple[int, float] | None:
-    """Return the rank and the condition if the columns that are not zero prove independent."""
+def full_rank_condition(design: Design, ones: Array, steps: int) -> tuple[int, float] | None:
+    """Return the rank and the condition if the columns that are not zero prove independent.
+
+    `ones` has no column, or one that is a row of the design and that the condition leaves out.
+    """
     squares = column_squares(design.rows)
     norms = design.column_norms(squares)
-    z = (fixed_probes(len(norms), 1) * (squares > 0)[:, None]).astype(design.dtype)
-    gradient = design.normal_product(norms, z)[0]
+    projector = _Projector(ones / norms[:, None])
+    z = fixed_probes(len(norms), 1) * (squares > 0)[:, None]
+    z = projector.whiten(z.astype(design.dtype))
+    gradient = projector.whiten(design.normal_product(norms, z)[0])
     sizes, curvatures, errors = [squared_norms(gradient)[0]], [], [squared_norms(z)[0]]
 
     def product(direction: Array) -> tuple[Array, Array]:
@@ -56,7 +66,7 @@ def full_rank_condition(design: Design, steps: int) -> tuple[int, float] | None:
         hopeless = errors[-1] * rate ** ((steps + 2 - len(errors)) / 2) > _RECOVERED**2
         return np.array([hopeless or errors[-1] <= _RECOVERED**2])
 
-    conjugate_gradients(product, _Identity(), gradient, finished, reduction=1e-15, steps=steps)
+    conjugate_gradients(product, projector, gradient, finished, reduction=1e-15, steps=steps)
     if not (errors[0] and errors[-1] <= _RECOVERED**2):
         return None
     cond = _condition(np.array(sizes[:-1]), np.array(curvatures))

@@ -94,7 +94,7 @@ class IterativeSystem(TallSystem):
         b.vet(b_squares)
         first = np.zeros((len(diagonal.norms), len(b_squares)), design.dtype)
         if dual:
-            first = dual.start(b, steps // 2)
+            first = dual.start(b, steps)
         x = first * diagonal.norms[:, None]
         if design.has_ones:
             # A large mean in b would swamp the rest, and its rounding drift into the null space.

@@ -3,6 +3,8 @@
 import contextlib
 from functools import partial
 
+import numpy as np
+
 from sketchla._checks import ConvergenceError
 from sketchla.least_squares.dual import Dual
 from sketchla.least_squares.full_rank import full_rank_condition
@@ -46,13 +48,14 @@ class IterativeSolver(Solver):
     def proves_full_rank(self, steps: int) -> bool:
         """Try to find `rank` and `cond` in a few steps, for a model without a ridge."""
         design, is_wide = tall_design(self.model), self.model.is_wide
+        ones = np.zeros((design.rows.shape[1], 0))
         if is_wide:
             self._diagonal = in_range(partial(Diagonal, design))
             self._dual = Dual.of(design, 0.0)
             if self._dual is None:
                 return False
-            design = self._dual.transposed
-        found = in_range(partial(full_rank_condition, design, steps))
+            design, ones = self._dual.transposed, self._dual.ones
+        found = in_range(partial(full_rank_condition, design, ones, steps))
         if found is None or (is_wide and (design.units != 1).any()):
             return False
         self.rank, self.cond = found
@@ -87,6 +90,9 @@ class IterativeSolver(Solver):
             self._diagonal = diagonal
             return solution
 
+        if self.rank is not None and accuracy.rounding:
+            # A factor would give every digit of a single-precision x, and here they are cheap.
+            accuracy = Accuracy(accuracy.aim / 300, accuracy.limit / 300, accuracy.rounding)
         if self._fallback:
             return attempt(first, int(0.6 * self._seconds / Costs(model.a, b.shape[1]).step))
         steps = min(200 + 40 * min(model.a.shape), 50_000)

@@ -209,7 +209,7 @@ class LinearRegression(_LeastSquares):
         Of all the optimal coefficients, those of least norm.
     intercept_ : float or array of shape (n_targets,)
     rank_ : int or None
-        The rank of X, after centring if there is an intercept. None if only iteration was affordable.
+        The rank of X, after centring if there is an intercept. The iterative route may give None.
     n_features_in_, feature_names_in_
         As in scikit-learn. There is no `singular_`, since no SVD of X is computed.
 
