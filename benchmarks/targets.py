@@ -44,10 +44,15 @@ def dense():
 def small():
     """Below a million entries: at most 1.5 times NumPy's time plus 0.2 ms."""
     shapes = [(10, 2), (100, 5), (1000, 2), (60, 40), (1000, 20), (200, 200), (10_000, 10)]
-    for m, n in [*shapes, (5, 100), (50, 400), (300_000, 3), (9000, 100), (990, 990)]:
-        for cond in (1e2, 1e10):
-            A = conditioned(max(m, n), min(m, n), cond if m != n else cond**0.7, RNG)
+    shapes += [(5, 100), (3, 3000), (50, 400), (300_000, 3), (9000, 100), (990, 990)]
+    for m, n in shapes:
+        for cond in (1e2, 1e10, np.inf):
+            finite = 1e2 if cond == np.inf else cond if m != n else cond**0.7
+            A = conditioned(max(m, n), min(m, n), finite, RNG)
+            if cond == np.inf:
+                A[:, -1] = A[:, 0]
             A, b = A if m >= n else A.T.copy(), RNG.standard_normal(m)
+            sla.lstsq(A, b)
             repeats = 200 if m * n < 1e5 else 5
             ours, numpy = (best(lambda: f(A, b), repeats) for f in (sla.lstsq, np.linalg.lstsq))
             label = f"lstsq {m}×{n}, {cond:.0e} (NumPy {1e3 * numpy:.3f} ms)"

@@ -72,6 +72,10 @@ def routes(
     cond = MODERATE
     if m >= 12 * n and costs.gram() > 3e-4 and not (rows.is_dear or rows.is_sparse):
         cond = probe_condition(design, single(design.dtype) if sketch_wins else design.dtype)
+        if auto and cond == MODERATE and n < 8:
+            # Confirming a null vector would take longer than the QR of so few columns.
+            yield factor_directly
+            return
     if method == "gram" or (auto and cond < math.inf):
         digits = -math.log10(min(1e-9 * cond**2 + 1e-7, 0.5))
         steps = max(2, (7 if is_single(rows.dtype) else 15) / digits)
