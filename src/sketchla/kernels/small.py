@@ -20,6 +20,11 @@ def adjoint_product(a: Array, b: Array) -> Array:
     return blas.product(a.T, b.conj()).conj()
 
 
+def projected_off(basis: Array, x: Array) -> Array:
+    """Return x less its part along orthonormal columns, of which there may be none."""
+    return x - blas.product(basis, adjoint_product(basis, x)) if basis.size else x
+
+
 def solve_upper(upper: Array, b: Array, *, adjoint: bool = False) -> Array:
     """Solve with an upper triangular matrix or with its adjoint; a singular one gives NaN."""
     if not b.size:

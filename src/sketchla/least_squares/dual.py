@@ -10,7 +10,7 @@ import numpy as np
 
 from sketchla._types import Array
 from sketchla.kernels.block import Block, squared_norms
-from sketchla.kernels.small import adjoint_product
+from sketchla.kernels.small import projected_off
 from sketchla.least_squares.refinement import conjugate_gradients
 from sketchla.rows import in_memory
 from sketchla.rows.summaries import adjoint_times
@@ -49,23 +49,24 @@ class Dual:
         faint = 0 < ridge <= FAINT_RIDGE * squares.max()
         return None if faint else cls(design, whole, squares, ridge)
 
-    def centred(self, y: Array) -> Array:
-        return y - self.ones * adjoint_product(self.ones, y) if self.ones.size else y
-
     def whiten(self, g: Array) -> Array:
-        whitened: Array = self.centred(g) * self.scales
+        whitened: Array = projected_off(self.ones, g) * self.scales
         return whitened
 
     def unwhiten(self, y: Array) -> Array:
-        return self.centred(y * self.scales)
+        return projected_off(self.ones, y * self.scales)
 
     def product(self, y: Array) -> tuple[Array, Array]:
         negated, squares, _ = self.transposed.residual(y)
-        return self.centred(self.ridge * y - negated), squares + self.ridge * squared_norms(y)
+        return projected_off(
+            self.ones, self.ridge * y - negated
+        ), squares + self.ridge * squared_norms(y)
 
     def start(self, b: Ranged, steps: int) -> Array:
         """Return x with a zero intercept."""
-        targets = self.centred(self.centred(b.rows.dense(self.design.dtype).conj()))
+        targets = b.rows.dense(self.design.dtype).conj()
+        # Twice, since a large mean leaves its rounding behind.
+        targets = projected_off(self.ones, projected_off(self.ones, targets))
         first = least = squared_norms(self.whiten(targets))
 
         def finished(_: Array, __: Array, size: Array, ___: Array) -> Array:

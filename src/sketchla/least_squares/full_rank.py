@@ -9,7 +9,7 @@ from scipy import linalg
 
 from sketchla._types import Array
 from sketchla.kernels.block import squared_norms
-from sketchla.kernels.small import adjoint_product, fixed_probes
+from sketchla.kernels.small import fixed_probes, projected_off
 from sketchla.least_squares.refinement import conjugate_gradients
 from sketchla.rows.summaries import column_squares
 from sketchla.subspace.design import Design
@@ -26,7 +26,7 @@ class _Projector:
         self.unit = column / np.sqrt(squared_norms(column))
 
     def whiten(self, g: Array) -> Array:
-        return g - self.unit * adjoint_product(self.unit, g) if self.unit.size else g
+        return projected_off(self.unit, g)
 
     def unwhiten(self, y: Array) -> Array:
         return y

@@ -2,13 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from sketchla._types import Array
 from sketchla.kernels import blas
 from sketchla.kernels.block import squared_norms
-from sketchla.kernels.small import adjoint_product, fixed_probes, singular_values, solve_upper
+from sketchla.kernels.small import (
+    adjoint_product,
+    fixed_probes,
+    projected_off,
+    singular_values,
+    solve_upper,
+)
 
 
 @dataclass(slots=True)
@@ -116,11 +123,7 @@ class Whitener:
             values = singular_values(self.R)
             return float(values[0]), float(values[-1])
 
-        def away(x: Array) -> Array:
-            return (
-                x if off_null is None else x - blas.product(off_null, adjoint_product(off_null, x))
-            )
-
+        away = partial(projected_off, np.empty((self.size, 0)) if off_null is None else off_null)
         start = fixed_probes(self.size, 1).astype(self.R.dtype)
         largest = _power_norm(self.forward, self._backward, start)
         inverse = _power_norm(
