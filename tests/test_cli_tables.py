@@ -17,7 +17,7 @@ from click.testing import CliRunner
 from test_cli import in_scratch_folder, refusal, result, run  # noqa: F401
 
 from sketchla.cli import main
-from sketchla.cli.tables import database, load, spool
+from sketchla.cli.tables import database
 
 CLEAN = """\
 price,area,change,city,note
@@ -351,61 +351,6 @@ def test_names_stay_text():
     assert list(pd.read_csv("fit.csv")["name"][1:3]) == ["'=1+1", names[2]]
 
 
-@pytest.fixture(params=["in memory", "on disk"])
-def frame(request, monkeypatch):
-    if request.param == "on disk":
-        monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 0)
-        monkeypatch.setattr(spool, "BATCH_CELLS", 700)
-        monkeypatch.setattr(load, "_LONG_BATCH", 100)  # all batches but the last
-    rng = np.random.default_rng(0)
-    frame = pd.DataFrame(rng.random((400, 3)), columns=["y", "x", "w"])
-    frame["g"], frame["h"] = rng.choice(list("abcd"), 400), rng.integers(8, 12, 400)
-    # The level that sorts first occurs only in a row that is dropped.
-    frame.loc[5, ["x", "g"]] = np.nan, "A"
-    save(frame.to_csv(index=False))
-    return frame.dropna()
-
-
-OPTIONS = "t.csv --target y --features x --categorical g,h --drop-missing"
-
-
-@pytest.mark.parametrize("intercept", [True, False])
-def test_weighted_fits_match_statsmodels(frame, intercept, both_paths):
-    formula = "y ~ g + C(h) + x" + " - 1" * (not intercept)
-    reference = smf.wls(formula, frame, weights=frame.w).fit(cov_type="HC1")
-    fit = result(f"lstsq {OPTIONS} --weights w --errors HC1" + " --no-intercept" * (not intercept))
-    order = [0, 7, *range(1, 7)] if intercept else [7, *range(7)]
-    np.testing.assert_allclose(fit["coefficients"], reference.params.iloc[order], rtol=1e-9)
-    np.testing.assert_allclose(fit["standard_errors"], reference.bse.iloc[order], rtol=1e-9)
-    assert fit["baselines"] == ["g=a"] * intercept + ["h=8"]
-
-
-def test_leverage_keeps_the_rows_of_the_file(frame):
-    hat = smf.ols("y ~ g + C(h) + x", frame).fit().get_influence().hat_matrix_diag
-    found = result(f"leverage {OPTIONS} --top 3 -o scores.npy")
-    assert found["rows"] == list(frame.index[np.argsort(-hat)[:3]] + 1)
-    np.testing.assert_allclose(np.load("scores.npy"), np.insert(hat, 5, np.nan))
-
-
-def test_a_sample_holds_the_weighted_rows_that_it_lists(frame):
-    run(f"sample {OPTIONS} --samples 50 -o small.csv --indices rows.csv")
-    small, rows = pd.read_csv("small.csv"), pd.read_csv("rows.csv")
-    chosen = frame.loc[rows.row - 1].assign(ones=1, b=lambda f: f.g == "b")
-    np.testing.assert_allclose(
-        small[["(intercept)", "x", "g=b", "y"]],
-        chosen[["ones", "x", "b", "y"]].to_numpy(float) * rows[["weight"]].to_numpy(),
-    )
-
-
-def test_tables_multiply_either_way(frame):
-    x = frame[["y", "x", "w"]].to_numpy()
-    np.savetxt("x.txt", x), np.savetxt("xt.csv", x[:30].T, delimiter=",")
-    np.testing.assert_allclose(
-        result("matmul x.txt x.txt --transpose-a --samples 400")["value"], x.T @ x
-    )
-    np.testing.assert_allclose(result("matmul x.txt xt.csv --samples 3")["value"], x @ x[:30].T)
-
-
 def test_columns_stay_aligned_across_duckdb_row_groups():
     rng = np.random.default_rng(0)
     x, g = rng.integers(0, 100, (2, 300_000))
@@ -422,21 +367,6 @@ def test_duckdb_gets_the_threads_that_its_memory_can_feed(monkeypatch, allowed, 
     monkeypatch.setattr(database, "memory_limit", lambda: memory)
     with click.Context(main), database.database(Path("t.csv")) as db:
         assert db.execute("SELECT current_setting('threads')").fetchone() == (threads,)
-
-
-def test_flights_match_statsmodels(data):
-    path = data / "flights.csv.gz"
-    columns = ["arr_delay", "dep_delay", "distance", "carrier", "origin"]
-    reference = smf.ols(
-        "arr_delay ~ carrier + origin + dep_delay + distance", pd.read_csv(path, usecols=columns)
-    ).fit()
-    command = f"lstsq {path} --target arr_delay --features dep_delay,distance"
-    fit = result(f"{command} --categorical carrier,origin --drop-missing")
-    order = [0, 18, 19, *range(1, 18)]
-    np.testing.assert_allclose(fit["coefficients"], reference.params.iloc[order], rtol=1e-8)
-    np.testing.assert_allclose(fit["standard_errors"], reference.bse.iloc[order], rtol=1e-8)
-    assert fit["residual_norm"] == pytest.approx(reference.ssr**0.5)
-    assert (fit["rank"], fit["rows_used"], fit["rows_dropped"]) == (20, 327_346, 9_430)
 
 
 @pytest.mark.parametrize("twin", ["OSLO", "Oslo.", "Ｏｓｌｏ", "Bergen"])

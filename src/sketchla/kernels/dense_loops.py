@@ -1,6 +1,7 @@
 """Compiled loops over a real dense block.
 
-Every matrix argument has contiguous rows. A block in Fortran order arrives transposed, as `at`.
+Every matrix argument has contiguous rows, unless it goes through `pack`. Otherwise a block in
+Fortran order arrives transposed, as `at`.
 Each loop runs over whole vectors and then once over the masked tail.
 """
 

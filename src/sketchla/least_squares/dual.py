@@ -58,9 +58,8 @@ class Dual:
 
     def product(self, y: Array) -> tuple[Array, Array]:
         negated, squares, _ = self.transposed.residual(y)
-        return projected_off(
-            self.ones, self.ridge * y - negated
-        ), squares + self.ridge * squared_norms(y)
+        image = projected_off(self.ones, self.ridge * y - negated)
+        return image, squares + self.ridge * squared_norms(y)
 
     def start(self, b: Ranged, steps: int) -> Array:
         """Return x with a zero intercept."""

@@ -89,12 +89,11 @@ class Sketch(ABC):
         return Composition(self, other) if isinstance(other, Sketch) else self.apply(other)
 
     def __rmatmul__(self, other: MatrixLike) -> Any:
-        rows = as_rows(other, "A")
-        return self.T @ rows if rows.is_vector else (self.T @ rows.transposed()).T
+        return _from_the_right(self.T, as_rows(other, "A"))
 
     def _project(self, rows: Rows) -> Any:
         """Return ``rows @ S.T``."""
-        return self @ rows if rows.is_vector else (self @ rows.transposed()).T
+        return _from_the_right(self, rows)
 
     def toarray(self) -> Array:
         """Return the explicit d×m matrix.
@@ -160,6 +159,10 @@ def _deliver(result: Array, rows: Rows) -> Any:
             result = result.astype(rows.dtype)
         _require_finite(result, rows)
     return deliver(result[:, 0] if rows.is_vector else result, rows.device)
+
+
+def _from_the_right(transposed: "Sketch | TransposedSketch", rows: Rows) -> Any:
+    return transposed @ rows if rows.is_vector else (transposed @ rows.transposed()).T
 
 
 class TransposedSketch:

@@ -65,9 +65,8 @@ class CappedSampler:
         # Whole numbers add up without rounding, and ten times as fast.
         lengths = np.minimum(self._shuffled, threshold)
         lengths /= threshold
-        ends = np.multiply(
-            lengths, 2.0**61 / s, out=np.empty(len(lengths), np.int64), casting="unsafe"
-        )
+        lengths *= 2.0**61 / s
+        ends = lengths.astype(np.int64)
         np.cumsum(ends, out=ends)
         teeth = (np.arange(s) + self._rng.uniform(1e-9, 1 - 1e-9)) * (ends[-1] / s)
         places = np.searchsorted(ends, np.minimum(teeth.astype(np.int64), ends[-1] - 1), "right")
