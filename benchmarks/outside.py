@@ -1,4 +1,4 @@
-"""The targets for files, Dask, start-up and a GPU. Each function is one suite."""
+"""The targets for files, Dask and start-up. Each function is one suite."""
 
 import os
 import subprocess
@@ -107,32 +107,3 @@ def startup():
             ever, *later = (in_new_process(script, NUMBA_CACHE_DIR=cache)[0] for _ in range(4))
         figure(f"first ever {call}", ever, "s", 5, at_most=True)
         figure("  in a later process", min(later), "s", 0.7, at_most=True)
-
-
-def gpu():
-    """PyTorch on CUDA. It needs about 60 GB on the card."""
-    import torch
-
-    if not torch.cuda.is_available():
-        print("skipped: no CUDA device")
-        return
-
-    def timed(function):
-        return best(lambda: (function(), torch.cuda.synchronize()), 4)
-
-    print(torch.cuda.get_device_name())
-    A = torch.randn(4_000_000, 512, dtype=torch.float64, device="cuda")
-    b = torch.randn_like(A[:, :1])
-    ours, peer = timed(lambda: sla.lstsq(A, b)), timed(lambda: torch.linalg.lstsq(A, b))
-    compare("lstsq 4,000,000×512", ours, "PyTorch", peer, 4)
-    A = None
-    signal = torch.randn(500_000, 20, device="cuda")
-    signal *= torch.randn(500_000, 1, device="cuda").mul(0.5).exp()
-    X, Y = (
-        torch.randn(500_000, 4096, device="cuda").addmm_(
-            signal, torch.randn(20, 4096, device="cuda")
-        )
-        for _ in "XY"
-    )
-    ours, peer = timed(lambda: sla.matmul(X.T, Y, rtol=0.05)), timed(lambda: X.T @ Y)
-    compare("matmul m 4,096, n 500,000, float32", ours, "exact", peer, 5)

@@ -11,6 +11,7 @@ import sys
 for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(variable, None)
 
+import gpu  # noqa: E402
 import outside  # noqa: E402
 import quality  # noqa: E402
 import survey  # noqa: E402
@@ -22,7 +23,8 @@ SUITES = {
     for suite in [
         *(targets.dense, targets.small, targets.routes, targets.flights, targets.products),
         *(targets.sketches, targets.leverage, targets.growth, targets.estimators),
-        *(outside.dask, outside.files, outside.commands, outside.startup, outside.gpu),
+        *(outside.dask, outside.files, outside.commands, outside.startup),
+        *(gpu.gpu, gpu.gpu_survey),
         *(survey.shapes, survey.interfaces, survey.others, survey.mixed, survey.gigabytes),
         *(quality.distortion, quality.guarantees),
     ]

@@ -13,12 +13,12 @@ from sketchla.kernels.dense import CompiledDenseBlock, DenseBlock
 from sketchla.kernels.sparse import CompiledSparseBlock, SparseBlock
 
 
-def tensor_block(a):
+def tensor_block(a, device="cpu"):
     import torch
 
     from sketchla.kernels.tensor import TensorBlock
 
-    return TensorBlock(torch.as_tensor(a))
+    return TensorBlock(torch.as_tensor(a, device=device))
 
 
 KINDS = {
@@ -27,8 +27,11 @@ KINDS = {
     "compiled columns": lambda a: CompiledDenseBlock(np.asfortranarray(a)),
     "sparse": lambda a: SparseBlock(sparse.csr_array(a)),
     "compiled sparse": lambda a: CompiledSparseBlock(sparse.csr_array(a)),
-    **({"tensor": tensor_block} if importlib.util.find_spec("torch") else {}),
 }
+if importlib.util.find_spec("torch"):
+    KINDS["tensor"] = tensor_block
+    if importlib.import_module("torch").cuda.is_available():
+        KINDS["cuda"] = lambda a: tensor_block(a, "cuda")
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose
 from reference import backward_error, conditioned
 
 import sketchla as sla
-from sketchla.rows import as_rows
+from sketchla.kernels import block, hashing
+from sketchla.rows import as_rows, fold
 from sketchla.rows.convert import tensor_rows
 
 torch = pytest.importorskip("torch")
@@ -25,6 +26,14 @@ def put(request):
     return put
 
 
+@pytest.fixture(params=["results on the host", "results on the device"])
+def both_homes(request, monkeypatch):
+    if request.param == "results on the device":
+        monkeypatch.setattr(block, "RESIDENT_FROM", 0)
+        monkeypatch.setattr(fold, "DEVICE_BLOCK_BYTES", 1 << 14)
+        monkeypatch.setattr(fold, "THREAD_BYTES", 256)
+
+
 def everything(put, A, b, w):
     S = sla.OSNAP(30, len(A), rng=0)
     a, b, w = put(A), put(b, "b"), put(w, "weights")
@@ -39,6 +48,10 @@ def everything(put, A, b, w):
         S @ a,
         S.T @ put(A[:30]),
         sla.Gaussian(5, len(A), rng=0) @ a,
+        sla.Gaussian(30, len(A), rng=0).T @ put(A[:30]),
+        sla.SRTT(9, 30, rng=0) @ sla.SparseStack(30, len(A), rng=0) @ a,
+        sla.gram(a, samples=90, replace=True, probabilities="approximate", rng=0).value,
+        sla.lstsq(a, b, ridge=0.5, method="sketch", rng=0).x,
         sla.leverage_scores(a),
         sla.sample_rows(a, samples=40, rng=0) @ a,
         fit.x,
@@ -55,13 +68,14 @@ def everything(put, A, b, w):
 
 
 @pytest.mark.parametrize("dtype", "dfD")
-def test_agreement_with_numpy_on_rank_deficient_input(put, dtype, both_paths):
+@pytest.mark.parametrize("rank", [5, 6])
+def test_agreement_with_numpy(put, dtype, rank, both_homes):
     rng = np.random.default_rng(0)
     A = (
         rng.integers(-9, 9, (700, 6))
         * (1 + 1j * rng.integers(0, 2, (700, 6)) if dtype == "D" else 1)
     ).astype(dtype)
-    A[:, 5] = A[:, 0] + A[:, 1]
+    A[:, rank:] = A[:, :1] + A[:, 1:2]
     b, w = rng.standard_normal(700).astype(dtype), rng.random(700)
     expected = everything(lambda array, name="A": array, A, b, w)
     for value, truth in zip(everything(put, A, b, w), expected, strict=True):
@@ -71,10 +85,73 @@ def test_agreement_with_numpy_on_rank_deficient_input(put, dtype, both_paths):
 
 
 def test_rtol_samples(put):
-    X = np.random.default_rng(1).random((40_000, 600)).astype("f")
-    product = sla.gram(put(X), rtol=0.05, rng=0)
+    # A GPU needs a far larger product before sampling pays.
+    shape = (200_000, 4000) if put.device == "cuda" else (40_000, 600)
+    X = torch.rand(shape, device=put.device, generator=torch.Generator(put.device).manual_seed(1))
+    product, truth = sla.gram(put(X), rtol=0.05, rng=0), X.T @ X
     assert not product.exact
-    assert np.linalg.norm(np.asarray(product) - X.T @ X) <= 0.05 * np.linalg.norm(X.T @ X)
+    assert (product.value - truth).norm() <= 0.05 * truth.norm()
+
+
+@pytest.mark.parametrize("cond", [1e2, 1e10])
+@pytest.mark.parametrize("method", ["auto", "direct", "sketch"])
+def test_a_large_factor_stays_on_the_device_and_is_accurate(put, cond, method):
+    rng = np.random.default_rng(4)
+    A, b = conditioned(6000, 260, cond, rng), rng.standard_normal(6000)
+    factor = sla.factor(put(A), method=method, rng=0)
+    assert factor.rank == 260
+    assert backward_error(A, b, factor.solve(put(b, "b")).x.numpy(force=True)) <= 1e-15
+    scores = factor.leverage_scores().numpy(force=True)
+    assert_allclose(scores, (np.linalg.qr(A)[0] ** 2).sum(axis=1), rtol=1e-10 + 1e-15 * cond)
+
+
+@pytest.mark.parametrize("method", ["auto", "direct", "gram", "sketch"])
+def test_repeated_rows_build_up_no_rounding(put, method):
+    A = np.tile([[1.0, 1, 0], [1, 1, 0], [1, 0, 1], [1, 0, 1]], (100_000, 1))
+    fit = sla.lstsq(put(A), put(np.tile([1.0, 1, 3, 3], 100_000), "b"), method=method, rng=0)
+    assert fit.rank == 2
+    assert_allclose(fit.x.numpy(force=True), [4 / 3, -1 / 3, 5 / 3], rtol=1e-12)
+    A = np.full((1_000_000, 2), 0.1)
+    A[::3, 1] = 0.7
+    b = np.repeat([0.301, -0.299], 500_000)
+    x = sla.lstsq(put(A), put(b, "b"), method=method, rng=0).x
+    assert backward_error(A, b, x.numpy(force=True)) <= 1e-15
+
+
+@pytest.mark.parametrize("shape", [(1_000_000, 3), (30_000, 300)])
+def test_a_long_single_precision_sum_keeps_rtol(put, shape):
+    X = np.full(shape, 0.1, np.float32)
+    value = sla.matmul(put(X.T), put(X, "B"), rtol=1e-4).value
+    assert_allclose(value.numpy(force=True), len(X) * float(X[0, 0]) ** 2, rtol=1e-4)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+@pytest.mark.parametrize("key", [0, 2**63 + 12345, 2**64 - 1])
+def test_a_device_draws_the_same_entries(device, key):
+    home = tensor_rows(torch.ones(1, 1, device=device), "A").read(0, 1).home
+    span = 2**33, 2**33 + 999
+    for d, nnz, banded in [(9, 8, False), (2**31 - 1, 3, False), (2**31 - 1, 3, True)]:
+        there, here = (
+            hashing.sparse_entries(key, *span, d, nnz, banded, False, like) for like in (home, None)
+        )
+        assert not isinstance(there[0], np.ndarray)
+        np.testing.assert_equal(tuple(map(np.asarray, there)), here)
+    there, here = (hashing.gaussian_entries(key, *span, 5, like) for like in (home, None))
+    assert_allclose(np.asarray(there), here, rtol=1e-14)
+    there, here = (hashing.random_order(key, np.ones(999, like=like)) for like in (home, None))
+    np.testing.assert_array_equal(np.asarray(there), here)
+
+
+@pytest.mark.parametrize("scale", [1e-150, 1e150])
+def test_extreme_scales(put, both_homes, scale):
+    rng = np.random.default_rng(5)
+    A, b = rng.standard_normal((300, 4)) + 1j, rng.standard_normal(300)
+    for call, power in [
+        (lambda a: sla.gram(a, samples=50, rng=0).value, 2),
+        (lambda a: sla.gram(a, samples=50, balanced=True, rng=0).standard_errors(), 2),
+        (lambda a: sla.lstsq(a, b).x, -1),
+    ]:
+        assert_allclose(call(put(A * scale)).numpy(force=True) / scale**power, call(A), rtol=1e-9)
 
 
 @pytest.mark.parametrize(("dtype", "cond", "limit"), [("d", 1e10, 1e-15), ("f", 1e2, 5e-7)])
@@ -109,11 +186,11 @@ def test_cpu_tensors_share_memory_and_refusals_name_the_remedy():
 
 
 def test_the_matrix_never_comes_to_the_host(monkeypatch):
-    from sketchla.kernels import tensor
-
-    sizes, to_host = [], tensor._to_host
-    monkeypatch.setattr(tensor, "_to_host", lambda t: sizes.append(t.numel()) or to_host(t))
+    sizes, numpy = [], torch.Tensor.numpy
+    monkeypatch.setattr(
+        torch.Tensor, "numpy", lambda t, force: sizes.append(t.numel()) or numpy(t, force=force)
+    )
     rng = np.random.default_rng(3)
     A, (b, w) = rng.random((700, 6)), rng.random((2, 700))
     everything(lambda array, name="A": tensor_rows(torch.as_tensor(array), name), A, b, w)
-    assert max(sizes) <= len(A)
+    assert max(sizes) <= 2 * len(A)  # the two norms of each term

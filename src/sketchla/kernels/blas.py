@@ -1,7 +1,7 @@
 """SciPy's BLAS and LAPACK, called without the GIL and on strided blocks without a copy.
 
 SciPy's Python wrappers hold the GIL and copy any block that is not contiguous, so passes call the
-function pointers that SciPy exports for Cython.
+function pointers that SciPy exports for Cython. `device_linalg` adds the versions for a device.
 """
 
 import ctypes
@@ -93,6 +93,7 @@ def add_product(out: Array, a: Array, b: Array) -> None:
         _call("gemm", out.dtype, *modes, m, n, a.shape[1], one, a, lda, b, ldb, one, out, m)
 
 
+@functools.singledispatch
 def product(a: Array, b: Array) -> Array:
     """Return a·b. Large ones use SciPy's BLAS, so NumPy's threads are not left spinning."""
     if a.size * b.shape[1] < 1 << 16:
@@ -117,6 +118,7 @@ def add_gram(out: Array, a: Array) -> None:
         )
 
 
+@functools.singledispatch
 def mirror(upper: Array) -> Array:
     """Fill in the lower triangle of a Hermitian matrix, in place and a cached panel at a time."""
     for start in range(0, len(upper), len(_BELOW)):
@@ -127,6 +129,7 @@ def mirror(upper: Array) -> Array:
     return upper
 
 
+@functools.singledispatch
 def times_upper(a: Array, upper: Array) -> Array:
     """Return a·upper at half the cost of a full product."""
     out = np.array(a, upper.dtype, order="F" if a.strides[0] < a.strides[1] else "C")
@@ -139,6 +142,7 @@ def times_upper(a: Array, upper: Array) -> Array:
     return out
 
 
+@functools.singledispatch
 def inverse_upper(upper: Array) -> Array:
     """Return P with upper·P − I small. LAPACK's inverse only promises that of P·upper − I."""
     n, upper, one = len(upper), np.asfortranarray(upper), _one(upper.dtype)
@@ -174,6 +178,7 @@ def triangle(a: Array, rows: int) -> Array:
     return out
 
 
+@functools.singledispatch
 def merge_triangles(top: Array, bottom: Array) -> Array:
     """Return the first rows of the R of two such results stacked. Overwrites both."""
     n, width = top.shape[0], max(1, min(top.shape[0], 32))

@@ -1,19 +1,35 @@
 """What every kind of block can do.
 
-A block holds some rows of a matrix wherever they live. Small operands and results are NumPy
-arrays, so the algorithms above never learn how or where the rows are stored.
+A block holds some rows of a matrix wherever they live. Operands and results are NumPy arrays, or
+stand in for them on a device, so the algorithms above never learn how or where the rows are stored.
 """
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from sketchla._types import Array, DType, double, is_single
 from sketchla.kernels import blas
 
+#: Entries from which a result that was made on a device stays there.
+RESIDENT_FROM = 1 << 16
 
+
+def settled(result: Array, order: Literal["F"] | None = None) -> Array:
+    """Bring a small result to the host, which has no launch or transfer to wait for."""
+    return result if result.size >= RESIDENT_FROM else np.asarray(result, order=order)
+
+
+def shared_home(blocks: Sequence["Block"]) -> Any:
+    """Return the first block's `home` if all are on a device, and otherwise the host's."""
+    homes = [block.home for block in blocks]
+    return None if any(home is None for home in homes) else homes[0]
+
+
+@functools.singledispatch
 def squared_norms(a: Array) -> Array:
     """Return the squared norm of each column of a small matrix."""
     if a.dtype.kind == "c":
@@ -31,8 +47,9 @@ def reciprocal_power_of_two(sizes: Array) -> Array:
 def times_power_of_two(values: Array, exponents: Array | int) -> Array:
     """Return values·2^exponents in double precision, where the power itself may be out of range."""
     if values.dtype.kind == "c":
-        out = np.empty(values.shape, np.complex128)
-        out.real, out.imag = (times_power_of_two(p, exponents) for p in (values.real, values.imag))
+        out = np.empty(values.shape, np.complex128, like=values)
+        out.real[...] = times_power_of_two(values.real, exponents)
+        out.imag[...] = times_power_of_two(values.imag, exponents)
         return out
     if isinstance(exponents, int) and abs(exponents) < 1000:
         scaled: Array = values * np.ldexp(1.0, exponents)
@@ -46,6 +63,11 @@ class Block(ABC):
     data: Any
     dtype: DType
     shape: tuple[int, int]
+
+    @property
+    def home(self) -> Any:
+        """The `like` with which NumPy makes an array where this block lives."""
+        return None
 
     @abstractmethod
     def take(self, rows: Array | slice) -> Self:
@@ -118,6 +140,10 @@ class Block(ABC):
 
         The rounding in Aᴴr does not grow with the number of rows: it limits a solve's accuracy.
         """
+
+    def beside(self, other: "Block", dtype: DType) -> Array:
+        """Return the entries of a block, which may be this one, where this one lives."""
+        return other.dense(dtype)
 
     def mapped(self, dtype: DType, function: Callable[..., Any], *constants: Array) -> "Block":
         """Return function(dense entries, *constants), which may use only operators and indexing."""

@@ -1,5 +1,6 @@
 """Dense blocks: NumPy and BLAS throughout, and compiled loops for large input."""
 
+import functools
 from collections.abc import Sequence
 from typing import Self
 
@@ -16,11 +17,15 @@ _PANEL_BYTES = 1 << 22
 _FUSED_UP_TO = 6
 
 
+def accurate_run(columns: int) -> int:
+    """Return how many rows of Aᴴr may be added one after another."""
+    return 32 if columns < 8 else 128 if columns < 64 else 512
+
+
 def pairwise_adjoint(a: Array, r: Array) -> Array:
     """Return aᴴr, adding short runs of rows pairwise so that rounding does not build up."""
     (m, n), k = a.shape, r.shape[1]
-    run = 32 if n < 8 else 128 if n < 64 else 512
-    r = r.conj()
+    run, r = accurate_run(n), r.conj()
     if m <= 4 * run or n * k == 0:
         return blas.product(a.T, r).conj()
     whole = m - m % run
@@ -141,11 +146,24 @@ class DenseBlock(Block):
         return pairwise_adjoint(a, r), squared_norms(r)
 
 
+@functools.singledispatch
+def as_block(array: Array) -> Block:
+    """Return a matrix that the library computed as a block, wherever it lives."""
+    return DenseBlock(array)
+
+
 def sketch_matrix(targets: Array, values: Array, d: int) -> sparse.csc_array:
     """Return the sparse matrix that has these entries in its columns."""
     nnz, m = targets.shape
     starts = np.arange(0, nnz * m + 1, nnz)
     return sparse.csc_array((values.T.ravel(), targets.T.ravel(), starts), shape=(d, m))
+
+
+@functools.singledispatch
+def spread_rows(y: Array, targets: Array, values: Array) -> Array:
+    """Return the transpose of that matrix times y."""
+    spread: Array = sketch_matrix(targets, values, len(y)).T @ y
+    return spread
 
 
 def _as_real(a: Array) -> Array:

@@ -2,6 +2,7 @@
 
 This is a stored format: a released seed must give the same sketch for ever, so known-answer tests
 pin every function here. The sparse entries come from NumPy for small input, compiled for large.
+Given a block's `home`, the same arithmetic runs on its device.
 """
 
 import functools
@@ -40,18 +41,33 @@ def hashes(key: int, positions: Array) -> Array:
     return _mix(positions.astype(np.uint64) * _STEP + np.uint64(key))
 
 
+def random_order(key: int, items: Array) -> Array:
+    """Return a shuffle of the items' positions, where they live."""
+    positions, low = np.arange(len(items), like=items), (1 << len(items).bit_length()) - 1
+    # Each position rides in the low bits of its hash, since sorting is faster than ranking.
+    order: Array = np.sort(hashes(key, positions).view(np.int64) & ~low | positions) & low
+    return order
+
+
 def _steps(count: int) -> Array:
     return np.arange(1, count + 1, dtype=np.uint64) * _STEP
 
 
-def _draw(counter: Array, size: np.uint64) -> tuple[Array, Any]:
+def _draw(counter: Array, size: Any) -> tuple[Array, Any]:
     """Return a place below `size` and a sign."""
     bits = _mix(counter)
-    return ((bits >> _32) * size) >> _32, 1.0 - 2.0 * np.int64(bits & _1)
+    return ((bits >> _32) * size) >> _32, 1.0 - 2.0 * ((bits & _1) == _1)
 
 
 def sparse_entries(
-    key: int, start: int, stop: int, d: int, nnz: int, *, banded: bool, compiled: bool
+    key: int,
+    start: int,
+    stop: int,
+    d: int,
+    nnz: int,
+    banded: bool,
+    compiled: bool,
+    home: Any = None,
 ) -> tuple[Array, Array]:
     """Return the rows and the values of columns start to stop, each of shape (nnz, columns).
 
@@ -63,17 +79,16 @@ def sparse_entries(
         offsets, sizes = edges[:-1], np.diff(edges)
     else:
         offsets, sizes = np.zeros(nnz, np.uint64), np.arange(d - nnz + 1, d + 1, dtype=np.uint64)
-    rows, values = np.empty((nnz, stop - start), np.uint32), np.empty((nnz, stop - start))
-    steps, size = _steps(nnz), nnz**-0.5
-    if compiled:
+    rows = np.empty((nnz, stop - start), np.uint32, like=home)
+    values, steps, size = np.empty(rows.shape, like=home), _steps(nnz), nnz**-0.5
+    if compiled and home is None:
         _compiled_fill()(np.uint64(key), start, steps, offsets, sizes, size, banded, rows, values)
         return rows, values
-    columns = hashes(key, np.arange(start, stop))
-    for e in range(nnz):
-        places, signs = _draw(columns + steps[e], sizes[e])
-        rows[e], values[e] = places + offsets[e], signs * size
-        if not banded:
-            rows[e, (rows[:e] == rows[e]).any(axis=0)] = sizes[e] - _1
+    columns = hashes(key, np.arange(start, stop, like=home))
+    places, signs = _draw(columns + steps[:, None], sizes[:, None])
+    rows[:], values[:] = places + offsets[:, None], signs * size
+    for e in range(1, 0 if banded else nnz):
+        rows[e] = np.where((rows[:e] == rows[e]).any(axis=0), sizes[e] - _1, rows[e])
     return rows, values
 
 
@@ -118,8 +133,8 @@ def signs(key: int, count: int) -> Array:
     return drawn
 
 
-def gaussian_entries(key: int, start: int, stop: int, d: int) -> Array:
+def gaussian_entries(key: int, start: int, stop: int, d: int, home: Any = None) -> Array:
     """Return standard normal columns start to stop, of shape (d, columns)."""
-    bits = _mix(hashes(key, np.arange(start, stop))[:, None] + _steps(d))
+    bits = _mix(hashes(key, np.arange(start, stop, like=home))[:, None] + _steps(d))
     normal: Array = special.ndtri(((bits >> _12).view(np.int64) + 0.5) * 2.0**-52).T
     return normal

@@ -1,16 +1,18 @@
 """Operations on matrices that are small enough to hold whole, such as a factor."""
 
+import functools
+
 import numpy as np
 
 from sketchla._types import Array
 from sketchla.kernels import blas, hashing
-from sketchla.kernels.dense import DenseBlock
+from sketchla.kernels.dense import as_block
 
 
 def safe_norms(columns: Array) -> Array:
     """Return the norm of each column of a small matrix, at any scale."""
     if columns.size > 500:
-        return DenseBlock(columns.T).row_norms()
+        return np.asarray(as_block(columns.T).row_norms())
     norms: Array = np.hypot.reduce(np.abs(columns), axis=0, initial=0)
     return norms
 
@@ -25,6 +27,14 @@ def projected_off(basis: Array, x: Array) -> Array:
     return x - blas.product(basis, adjoint_product(basis, x)) if basis.size else x
 
 
+@functools.singledispatch
+def cholesky(upper: Array) -> tuple[Array, int]:
+    """Return R from the upper triangle given, and the pivot that failed (from 1) or 0."""
+    R, failed = blas.lapack_routine("potrf", upper.dtype)(upper) if upper.size else (upper, 0)
+    return R, failed
+
+
+@functools.singledispatch
 def solve_upper(upper: Array, b: Array, *, adjoint: bool = False) -> Array:
     """Solve with an upper triangular matrix or with its adjoint; a singular one gives NaN."""
     if not b.size:
@@ -47,6 +57,6 @@ def fixed_probes(n: int, k: int) -> Array:
 
 def with_diagonal_below(triangle: Array, diagonal: Array | float) -> Array:
     """Return the first rows of the R of [triangle; diag(diagonal)]."""
-    below = np.zeros_like(triangle, order="F")
+    below = np.zeros(triangle.shape, triangle.dtype, "F", like=triangle)
     np.fill_diagonal(below, diagonal)
     return blas.merge_triangles(triangle.copy(order="F"), below)

@@ -1,4 +1,4 @@
-"""Blocks on a PyTorch device. The rows stay there; only small results come to the host."""
+"""Blocks on a PyTorch device. The rows stay there, and so do results with one entry for each."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -7,10 +7,22 @@ import numpy as np
 import torch
 
 from sketchla._types import FLOAT64, Array, DType, double, is_single
-from sketchla.kernels.block import Block
+from sketchla.kernels.block import Block, settled
+from sketchla.kernels.dense import accurate_run, as_block
+from sketchla.kernels.device_array import (
+    DeviceArray,
+    stands_in_for,
+    to_device,
+    to_host,
+    torch_type,
+    wrap,
+)
+from sketchla.kernels.device_linalg import bag_sums, first_rows_of_r, squares
 
-_TORCH_TYPES = {"f": torch.float32, "d": torch.float64, "F": torch.complex64, "D": torch.complex128}
-_RUN = 128
+#: Rows that a product of either precision adds one after another.
+_SINGLE_RUN, _DOUBLE_RUN = 1024, 8192
+#: Entries of a result that keep a whole GPU busy, in a product and in a sketch.
+_BUSY_PRODUCT, _BUSY_SKETCH = 1 << 21, 1 << 20
 
 
 def working_dtype(tensor: Any) -> DType:
@@ -20,20 +32,27 @@ def working_dtype(tensor: Any) -> DType:
     return np.dtype("f" if tensor.is_floating_point() and tensor.dtype != torch.float64 else "d")
 
 
-def to_device(array: Array, device: Any) -> Any:
-    """Copy a NumPy array to a device."""
-    return torch.from_numpy(np.array(array, order="C")).to(device)
-
-
-def _to_host(tensor: Any) -> Array:
-    array: Array = tensor.numpy(force=True)
-    return array
-
-
 def _multiplies_in_full_precision(device: Any) -> bool:
     backend = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
     reduced = backend.matmul.fp32_precision not in ("none", "ieee")
     return not (reduced or torch.is_autocast_enabled(device.type))
+
+
+def _inner(a: Any, b: Any, run: int) -> Any:
+    """Return aᵀb, from short runs of rows so that rounding does not build up."""
+    runs, whole = len(a) // run, len(a) - len(a) % run
+    out = a[whole:].T @ b[whole:]
+    if out.numel() >= _BUSY_PRODUCT:
+        for start in range(0, whole, run):
+            out.addmm_(a[start : start + run].T, b[start : start + run])
+    elif runs:
+        left, right = (part[:whole].unflatten(0, (runs, run)) for part in (a, b))
+        out += (left.mT @ right).sum(dim=0)
+    return out
+
+
+def _product(a: Any, b: Any) -> Any:
+    return _inner(a, b, _SINGLE_RUN if a.real.dtype == torch.float32 else _DOUBLE_RUN)
 
 
 class TensorBlock(Block):
@@ -44,16 +63,23 @@ class TensorBlock(Block):
         self.dtype = working_dtype(data)
         self.shape = data.shape[0], data.shape[1]
 
-    def _as(self, dtype: DType) -> Any:
-        return self.data.to(_TORCH_TYPES[dtype.char])
+    @property
+    def home(self) -> Array:
+        return wrap(self.data.new_empty(0, dtype=torch.float64))
 
-    def _upload(self, array: Array) -> Any:
-        return to_device(array, self.data.device)
+    def _as(self, dtype: DType) -> Any:
+        return self.data.to(torch_type(dtype))
+
+    def _upload(self, array: Array, dtype: DType | None = None) -> Any:
+        return to_device(array, self.data.device, dtype)
 
     def _beside(self, other: Block, dtype: DType) -> Any:
         if isinstance(other, TensorBlock):
             return other._as(dtype).to(self.data.device)
         return self._upload(other.dense(dtype))
+
+    def beside(self, other: Block, dtype: DType) -> Array:
+        return wrap(self._beside(other, dtype))
 
     def _product_type(self, dtype: DType) -> DType:
         """No matmul setting lowers double precision, so it is the way round them."""
@@ -71,7 +97,7 @@ class TensorBlock(Block):
         return cls(torch.cat([block.data for block in blocks]))
 
     def dense(self, dtype: DType) -> Array:
-        return _to_host(self._as(dtype))
+        return to_host(self._as(dtype))
 
     def conj(self) -> Self:
         return type(self)(self.data.conj())
@@ -88,74 +114,92 @@ class TensorBlock(Block):
         columns: Array | None = None,
         ones: bool = False,
     ) -> Self:
-        out = self._as(double(dtype))
-        if shift is not None:
-            out = out - self._upload(shift)
-        if ones:
-            out = torch.cat([out, out.new_ones((len(out), 1))], dim=1)
+        (m, n), wide = self.shape, double(dtype)
+        out = self.data.new_empty((m, n + ones), dtype=torch_type(wide))
+        if shift is None:
+            out[:, :n] = self.data
+        else:
+            torch.sub(self._as(self.dtype), self._upload(shift, wide), out=out[:, :n])
+        out[:, n:] = 1
         if rows is not None:
-            out = out * self._upload(rows)[:, None]
+            out *= self._upload(rows)[:, None]
         if columns is not None:
-            out = out * self._upload(columns)
-        return type(self)(out.to(_TORCH_TYPES[dtype.char]))
+            out *= self._upload(columns)
+        return type(self)(out.to(torch_type(dtype)))
 
     def mapped(self, dtype: DType, function: Callable[..., Any], *constants: Array) -> Block:
         return type(self)(function(self._as(dtype), *map(self._upload, constants)))
 
-    def _squares(self, axis: int) -> Array:
-        wide = _TORCH_TYPES[double(self.dtype).char]
-        return _to_host(torch.linalg.vector_norm(self._as(self.dtype), dim=axis, dtype=wide) ** 2)
-
     def row_squares(self) -> Array:
-        return self._squares(1)
+        return wrap(squares(self._as(self.dtype), 1))
 
     def column_squares(self) -> Array:
-        return self._squares(0)
+        return to_host(squares(self._as(self.dtype), 0))
 
     def peaks(self, axis: int) -> Array:
         if self.shape[axis] == 0:
             return np.zeros(self.shape[1 - axis])
-        return _to_host(self._as(self.dtype).abs().amax(dim=axis)).astype(FLOAT64)
+        return to_host(self._as(self.dtype).abs().amax(dim=axis)).astype(FLOAT64)
 
     def add_sketch(self, out: Array, targets: Array, values: Array) -> None:
-        a = self._as(out.dtype)
-        sums = a.new_zeros(out.shape)
-        for rows, signs in zip(targets.astype(np.int64), values.astype(out.dtype), strict=True):
-            sums.index_add_(0, self._upload(rows), a * self._upload(signs)[:, None])
-        out += _to_host(sums)
+        """Sort the entries by target, so that each sum has a fixed order and needs no atomics."""
+        (m, n), d, device = self.shape, len(out), self.data.device
+        if not m * n:
+            return
+        # A small result is first made for several parts of the block, to give more threads work.
+        parts = max(1, min(_BUSY_SKETCH // out.size, m * len(targets) // (16 * d)))
+        part = torch.arange(m, dtype=torch.int32, device=device) // -(-m // parts)
+        bags, order = (self._upload(targets) + d * part).ravel().sort(stable=True)
+        starts = torch.searchsorted(bags, torch.arange(parts * d, dtype=bags.dtype, device=device))
+        sums = bag_sums(self._as(out.dtype), order % m, self._upload(values).take(order), starts)
+        out += wrap(sums.view(parts, d, n).sum(dim=0) if parts > 1 else sums)
 
     def add_gram(self, out: Array, dtype: DType) -> None:
-        a = self._as(self._product_type(dtype))
-        out += _to_host((a.mH @ a).triu())
+        a, n = self._as(self._product_type(dtype)), self.shape[1]
+        # PyTorch has no symmetric product, but panels skip most of the lower triangle.
+        width = 128 * max(1, n // 512)
+        for start in range(0, n, width):
+            end = start + width
+            panel = _product(a[:, :end].conj(), a[:, start:end])
+            out[:end, start:end] += wrap(panel.triu_(-start))
 
     def add_cross(self, out: Array, other: Block) -> None:
         dtype = self._product_type(out.dtype)
-        out += _to_host(self._as(dtype).T @ self._beside(other, dtype))
+        out += wrap(_product(self._as(dtype), self._beside(other, dtype)))
 
     def times(self, matrix: Array, *, upper: bool = False) -> Block:
         dtype = self._product_type(matrix.dtype)
-        return type(self)(self._as(dtype) @ self._upload(matrix.astype(dtype)))
+        return type(self)(self._as(dtype) @ self._upload(matrix, dtype))
+
+    @staticmethod
+    def _adjoint(a: Any, r: Any) -> tuple[Array, Array]:
+        # Many right-hand sides take longer runs, or their partial sums would outweigh the block.
+        product = _inner(a.conj(), r, max(accurate_run(a.shape[1]), 2 * r.shape[1]))
+        return to_host(product), to_host(squares(r, 0))
+
+    def adjoint(self, b: Block) -> tuple[Array, Array]:
+        dtype = double(self.dtype)
+        return self._adjoint(self._as(dtype), self._beside(b, dtype))
 
     def residual(self, b: Block | None, x: Array) -> tuple[Array, Array]:
-        a, (m, n) = self._as(x.dtype), self.shape
+        a = self._as(x.dtype)
         r = a @ self._upload(-x)
         if b:
             r += self._beside(b, x.dtype)
-        runs = m // _RUN
-        whole = runs * _RUN
-        parts = a[:whole].reshape(runs, _RUN, n).mH @ r[:whole].reshape(runs, _RUN, x.shape[1])
-        adjoint = parts.sum(dim=0) + a[whole:].mH @ r[whole:]
-        return _to_host(adjoint), _to_host(r.abs().square().sum(dim=0))
+        return self._adjoint(a, r)
 
     def qr_rows(self) -> int:
-        return 16 * super().qr_rows()
+        # A GPU adds in trees, so it can bear the long runs that it needs for speed.
+        return max(2048, 8 * self.shape[1]) if self.data.is_cpu else 64 * super().qr_rows()
 
     def triangle(self, b: Block | None) -> Array:
-        dtype, n = double(self.dtype), self.shape[1]
+        dtype = double(self.dtype)
         both = self._as(dtype)
         if b:
             both = torch.cat([both, self._beside(b, dtype)], dim=1)
-        top = _to_host(torch.linalg.qr(both, mode="r").R[:n])
-        out = np.zeros((n, both.shape[1]), dtype, order="F")
-        out[: len(top)] = top
-        return out
+        return settled(wrap(first_rows_of_r(both, self.shape[1])), "F")
+
+
+@stands_in_for(as_block)
+def _as_block(array: DeviceArray) -> Block:
+    return TensorBlock(array.tensor)

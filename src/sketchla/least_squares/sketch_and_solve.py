@@ -10,16 +10,16 @@ import numpy as np
 from sketchla._checks import exactly_one, fraction
 from sketchla._types import Array, MatrixLike, Seed, double, real
 from sketchla.kernels.block import Block
-from sketchla.kernels.dense import DenseBlock
+from sketchla.kernels.dense import as_block
 from sketchla.least_squares.factorization import lstsq, present
 from sketchla.least_squares.result import brief
 from sketchla.least_squares.targets import read_targets
-from sketchla.rows import Job, Rows, View
+from sketchla.rows import Job, Rows, View, in_memory
 from sketchla.rows.summaries import column_norms
 from sketchla.sketches.base import Sketch, require_sketch
 from sketchla.sketches.row_sample import RowSample
 from sketchla.sketches.sparse import SparseStack
-from sketchla.subspace.costs import Costs
+from sketchla.subspace.costs import costs_of
 from sketchla.subspace.model import read_model
 
 
@@ -62,11 +62,11 @@ def rows_for(n: int, eps: float) -> int:
 
 
 def _residual_rows(x: Array, a: Block, b: Block) -> Block:
-    return DenseBlock(b.dense(x.dtype) - a.times(x).dense(x.dtype))
+    return as_block(a.beside(b, x.dtype) - a.beside(a.times(x), x.dtype))
 
 
 def _pays(a: Rows, d: int, nnz: int) -> bool:
-    costs = Costs(a)
+    costs = costs_of(a)
     return d < a.shape[0] and (
         not a.is_sparse or costs.sketch(d, nnz, easy=True) < 5 * costs.gram()
     )
@@ -129,7 +129,7 @@ def sketch_and_solve(
             sketch, RowSample
         ):
             raise ValueError(f"{sketch!r} cannot keep A's {n} columns apart; give it more rows")
-        small_a, small_b = sketch.checked_sketches(a, targets)
+        small_a, small_b = map(in_memory, sketch.checked_sketches(a, targets), "Ab")
         dtype = np.promote_types(a.dtype, targets.dtype)
         x = lstsq(small_a, small_b, rcond=model.default_cutoff, rng=0).x.astype(dtype)
         build = partial(_residual_rows, x.astype(double(dtype)))

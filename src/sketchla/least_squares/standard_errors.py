@@ -49,7 +49,7 @@ class Functionals:
 def functionals(factor: Factor) -> Functionals:
     """Express the user's coefficients in the factor's orthonormal coordinates."""
     design, whitener, null = factor.design, factor.whitener, factor.null
-    dense, scales = whitener.dense_part(), design.units / factor.norms
+    dense, scales = np.asarray(whitener.dense_part()), design.units / factor.norms
     undetermined = null.undetermined.copy() if null else np.zeros(len(scales), bool)
     intercept_lead = None
     if design.has_ones:
@@ -77,7 +77,7 @@ def classical_errors(factor: Factor, residual_norms: Array, rows: int) -> Array:
 
 
 def _count_positive(weights: Block) -> tuple[int]:
-    return (int(np.count_nonzero(root_weights(weights))),)
+    return (int(np.count_nonzero(root_weights(weights, weights))),)
 
 
 def counted_rows(model: Model) -> int:
@@ -95,7 +95,8 @@ class Residuals:
     split: bool
 
     def __call__(self, a: Block, b: Block) -> Array:
-        r: Array = np.abs(b.dense(self.x.dtype) * self.units - a.times(self.x).dense(self.x.dtype))
+        fitted = a.beside(a.times(self.x), self.x.dtype)
+        r: Array = np.abs(a.beside(b, self.x.dtype) * self.units - fitted)
         r = np.hypot(r[:, ::2], r[:, 1::2]) if self.split else r
         return r
 
@@ -117,7 +118,7 @@ def _add_meat(
     """Add Σ ωᵢ·qᵢᴴqᵢ for each right-hand side, and last for the rows of leverage 1."""
     whitened, lead, dtype = scores.whitened(a), scores.lead_part(a), scores.explicit.dtype
     roots = residuals(a, b)
-    saturated = np.zeros(a.shape[0], bool)
+    saturated = np.zeros(a.shape[0], bool, like=a.home)
     if power:
         room = 1 - scores(a, whitened)
         saturated = room <= gap
@@ -141,7 +142,7 @@ def _robust_errors(factor: Factor, residuals: Residuals, b: Rows, kind: str, row
     power = {"HC2": 0.5, "HC3": 1.0}.get(kind, 0.0)
     step = partial(_add_meat, scores, residuals, power, 1e-9 + 1e-14 * factor.cond)
     hints = {"row_bytes": 16 * r, "row_flops": (k + 1) * r * r, "least_rows": min(4 * r, 2048)}
-    sums = accumulate(step, layouts, design.rows, b, order="F", **hints)
+    sums = list(map(np.asarray, accumulate(step, layouts, design.rows, b, order="F", **hints)))
     meats = map(blas.mirror, sums[::3])
     *variances, saturated = map(parts.variances, meats, sums[1::3], sums[2::3])
     errors = np.sqrt(np.transpose(variances)) * parts.scales[:, None]

@@ -6,7 +6,7 @@ import numpy as np
 
 from sketchla._types import COMPLEX128, FLOAT64, Array, MatrixLike, double
 from sketchla.kernels.block import Block
-from sketchla.kernels.dense import DenseBlock
+from sketchla.kernels.dense import as_block
 from sketchla.rows import Rows, View, as_rows
 from sketchla.subspace.model import Model, root_weights
 
@@ -33,10 +33,10 @@ def split_complex(b: Array) -> Array:
 
 
 def _weigh_targets(split: bool, b: Block, weights: Block | None = None) -> Block:
-    values = b.dense(double(b.dtype))
+    values = b.beside(b, double(b.dtype))
     if weights:
-        values = values * root_weights(weights)[:, None]
-    return DenseBlock(split_complex(values) if split else values)
+        values = values * root_weights(weights, b)[:, None]
+    return as_block(split_complex(values) if split else values)
 
 
 def needs_split(model: Model, b: Rows) -> bool:

@@ -21,7 +21,7 @@ from sketchla.subspace.wide_range import UnitColumns
 
 
 def _times(y: Array, block: Block) -> Array:
-    return block.times(y).dense(y.dtype)
+    return block.beside(block.times(y), y.dtype)
 
 
 class WideSystem(System):
@@ -56,7 +56,7 @@ class FactoredWideSystem(WideSystem):
         self.scale = reciprocal_power_of_two(np.abs(b * self.units / self.norms).max(axis=0))
         self.b = b * self.scale
         self.b_norms = safe_norms(self.b)
-        self.x = np.zeros((len(column_norms), b.shape[1]), self.design.dtype)
+        self.x = np.zeros((len(column_norms), b.shape[1]), self.design.dtype, like=column_norms)
         self._error_before = np.inf
         self.slack = np.zeros_like(self.b, self.design.dtype)
         if self._is_tiny_and_plain():

@@ -49,6 +49,7 @@ def _by_count(operands: Operands, s: int, rule: MatrixLike, replace: bool, rng: 
         return _exact(operands, sizes)
     if replace:
         require_memory(48.0 * s, f"a sample of {s:,} terms", "ask for fewer")
+        p = np.asarray(p)
         ends = np.cumsum(p)
         indices = np.searchsorted(ends, np.sort(generator.random(s)) * ends[-1], "right")
         expected, chance = s * p[indices], np.ones(s)

@@ -102,7 +102,7 @@ def sampling_probabilities(
     """
     terms = Operands.of(A, B).terms
     with Job(progress, "probabilities"):
-        return rule_probabilities(terms, probabilities, read_rng(rng))[0]
+        return np.asarray(rule_probabilities(terms, probabilities, read_rng(rng))[0])
 
 
 def matmul_mse(

@@ -45,13 +45,14 @@ class Sample:
             names = [rows.name for rows in terms.sources]
             terms = Terms(tuple(map(in_memory, gather(indices, *terms.sources), names)))
             sizes, indices = terms.scan(), np.arange(len(indices))
-        weighted = sizes.relative[indices] / expected
+        sizes = sizes.take(indices)
+        weighted = sizes.relative / expected
         shift = int(np.frexp(weighted.max(initial=0))[1])
         weighted = np.ldexp(weighted, -shift)
         # Both factors of a term get the same norm, which keeps them in single precision's range.
         scalings = [
             (
-                np.where(weighted > 0, np.sqrt(weighted) / norms[indices], 0),
+                np.where(weighted > 0, np.sqrt(weighted) / norms, 0),
                 dtype if rows.dtype.kind == "c" else real(dtype),
             )
             for rows, norms in zip(terms.sources, (sizes.left, sizes.right), strict=False)
@@ -78,8 +79,8 @@ class Sample:
             Terms((in_memory(block.take(rows)).transposed(),)).add_up(block.dtype)
             for block in self.blocks
         ]
-        products: Array = (grams[0] * (grams[1] if grams[1:] else grams[0].conj())).real
-        return products.astype(FLOAT64)
+        products = (grams[0] * (grams[1] if grams[1:] else grams[0].conj())).real
+        return np.asarray(products, FLOAT64)
 
     def subsample(self) -> Array:
         """Return a few of the terms that were left to chance, spread with no period."""

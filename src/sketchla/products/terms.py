@@ -30,10 +30,18 @@ class Sizes:
         if 1e-200 < largest < 1e200:
             exponent = int(np.frexp(largest)[1])
             return cls(left, right, relative * 2.0**-exponent, exponent)
+        left, right = np.asarray(left), np.asarray(right)
         (left_digits, left_power), (right_digits, right_power) = np.frexp(left), np.frexp(right)
         digits, powers = left_digits * right_digits, left_power + right_power
         exponent = int(powers[digits > 0].max()) if digits.any() else 0
         return cls(left, right, np.ldexp(digits, powers - exponent), exponent)
+
+    def take(self, indices: Array) -> Self:
+        """Return those of some terms, on the host."""
+        left, right, relative = (
+            np.asarray(part[indices]) for part in (self.left, self.right, self.relative)
+        )
+        return type(self)(left, right, relative, self.exponent)
 
 
 def frobenius(matrix: Array) -> float:

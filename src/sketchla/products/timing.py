@@ -2,31 +2,39 @@
 
 from sketchla._types import DType, is_single
 from sketchla.products.terms import Terms
-from sketchla.subspace.costs import BANDWIDTH, FLOPS, Costs
+from sketchla.subspace.costs import costs_of
 
 
 class Timing:
     """Estimated seconds for the exact product and for the steps of sampling."""
 
     def __init__(self, terms: Terms, dtype: DType) -> None:
-        self.terms, width = terms, min(terms.shape)
-        self.scan = sum(Costs(rows).read for rows in terms.sources)
+        self.terms, self._dtype, width = terms, dtype, min(terms.shape)
+        costs = list(map(costs_of, terms.sources))
+        machine = max(costs, key=lambda own: own.flops)
+        self._flops, self._on_gpu = machine.flops, machine.rows.on_gpu
+        self.scan = sum(own.read for own in costs)
         self._sparse = terms.is_sparse
-        self._per_term = terms.flops * (1 + 20 / max(width, 20)) / FLOPS
+        self._per_term = terms.flops * (1 + 20 / max(width, 20)) / self._flops
         self.exact = max(self.scan, terms.count * self._rate(terms.dtype))
-        self._dtype = dtype
         self._entries = sum(rows.entries for rows in terms.sources) / max(terms.count, 1)
-        self._fetch = self._entries * 60 / BANDWIDTH
+        self._fetch = self._entries * 60 / machine.bandwidth
         self._fixed = 4e-4 + terms.count * 1.2e-8
+        self._sorting = terms.count * 1.5e-8
+        if self._on_gpu:
+            # Norms need a copy in double precision, and many short steps wait for the host.
+            self.scan *= 4 if is_single(terms.dtype) else 1
+            self._fixed, self._sorting = 4e-3, 2e-3 + terms.count * 5e-10
         if any(rows.is_dear for rows in terms.sources):
             self._fixed += self.scan
 
     def _rate(self, dtype: DType) -> float:
-        return self._per_term / (2 if is_single(dtype) and not self._sparse else 1)
+        quicker = is_single(dtype) and not (self._sparse or self._on_gpu)
+        return self._per_term / (2 if quicker else 1)
 
     def pilot(self, s: int) -> float:
         """Drawing s terms and comparing them in pairs."""
-        return self._fixed + s * (self._fetch + s * (self._entries / (2 * FLOPS) + 8e-9))
+        return self._fixed + s * (self._fetch + s * (self._entries / (2 * self._flops) + 8e-9))
 
     def sample(self, s: int) -> float:
         """Drawing s terms and adding them up."""
@@ -34,7 +42,7 @@ class Timing:
 
     def worth_trying(self, rtol: float) -> bool:
         """Tell whether finding out that sampling cannot pay would cost little."""
-        wasted = self.scan + self.terms.count * 1.5e-8 + self.pilot(256)
+        wasted = self.scan + self._sorting + self.pilot(256)
         share = 0.2 if min(self.terms.shape) >= 256 and not self._sparse else 0.5
         # Fewer than 1/rtol² terms can be thinned only if they are nearly parallel or very uneven.
         return wasted < (share if self.terms.count * rtol**2 > 1 else 0.06) * self.exact

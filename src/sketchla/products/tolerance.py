@@ -108,7 +108,11 @@ class Search:
             norm, along = self._bounds(s, expected)
             return 1.015 * (norm + self.rtol * along) <= self.rtol * math.sqrt(max(squared_norm, 0))
 
-        return bisect.bisect_left(range(self.sampler.available), True, _LEAST_SAMPLES, key=enough)
+        # From below, since the sampler has more to sort for a large size.
+        low, high = _LEAST_SAMPLES, min(16 * _LEAST_SAMPLES, self.sampler.available)
+        while high < self.sampler.available and not enough(high):
+            low, high = high + 1, min(2 * high, self.sampler.available)
+        return bisect.bisect_left(range(high), True, low, key=enough)
 
     def _next_size(self, s: int, squared_norm: float, spread: Spread) -> tuple[int, bool]:
         """Return the size to try after s, and whether it is expected to suffice."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from sketchla._checks import require_memory
 from sketchla._types import Array, DType
-from sketchla.kernels.block import Block
+from sketchla.kernels.block import Block, settled, shared_home
 from sketchla.rows.fold import Fold, fold_locally
 from sketchla.rows.job import current_job
 from sketchla.rows.source import Rows
@@ -103,7 +103,9 @@ def _add_into(
     start: int,
     *blocks: Block,
 ) -> list[Array]:
-    sums = sums or [np.zeros(shape, dtype, order) for shape, dtype in layouts]
+    if not sums:
+        home = shared_home(blocks)
+        sums = [np.zeros(shape, dtype, order, like=home) for shape, dtype in layouts]
     function(sums, start, *blocks)
     return sums
 
@@ -121,12 +123,14 @@ def accumulate(
     order: Literal["C", "F"] = "C",
     **hints: Any,
 ) -> list[Array]:
-    """Let function(sums, first row, *blocks) add to arrays of the given shapes and types."""
+    """Let function(sums, first row, *blocks) add to arrays of the given shapes and types.
+
+    Large sums of blocks on a device stay there.
+    """
     size = sum([math.prod(shape) * dtype.itemsize for shape, dtype in layouts])
     require_memory(size, f"a result of shape {layouts[0][0]}", "reduce its size")
     fold = Fold(partial(_add_into, function, layouts, order), _add_in_place, size, **hints)
-    sums: list[Array] = _run(fold, sources)
-    return sums
+    return list(map(settled, _run(fold, sources)))
 
 
 def _append(function: Callable[..., T], parts: list[T] | None, *arguments: Any) -> list[T]:
@@ -160,4 +164,4 @@ def per_row(
             Fold(partial(_append, function), operator.add, **hints), sources, lazy
         )
     parts = collect(function, *sources, **hints)
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    return settled(parts[0] if len(parts) == 1 else np.concatenate(parts))

@@ -11,7 +11,7 @@ from scipy import sparse
 from sketchla._types import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, Array, DType
 from sketchla.kernels.blas import has_contiguous_rows
 from sketchla.kernels.block import Block
-from sketchla.kernels.dense import CompiledDenseBlock, DenseBlock
+from sketchla.kernels.dense import CompiledDenseBlock, DenseBlock, as_block
 from sketchla.kernels.sparse import CompiledSparseBlock, SparseBlock
 
 #: Sizes from which compiled loops repay the half second that loading Numba takes.
@@ -31,8 +31,8 @@ def working_dtype(dtype: DType, name: str) -> DType:
 def deliver(result: Array, device: Any) -> Any:
     """Return a result as it is, or as a tensor if the input was one."""
     if device is None:
-        return result
-    from sketchla.kernels.tensor import to_device
+        return np.asarray(result)
+    from sketchla.kernels.device_array import to_device
 
     return to_device(result, device)
 
@@ -62,6 +62,8 @@ class Rows(ABC):
     device: Any = None
     #: Whether the primitives run on that device rather than on the processor's threads.
     on_device = False
+    #: Whether that device is other than the CPU, so that other costs apply.
+    on_gpu = False
     #: Blocks start at multiples of this many rows.
     chunk_rows = 1
 
@@ -105,7 +107,7 @@ class Rows(ABC):
 
     def deliver_per_row(self, result: Any) -> Any:
         """Return a result with one entry for each row in the kind of array that the user gave."""
-        return deliver(result, self.device) if isinstance(result, np.ndarray) else result
+        return result if hasattr(result, "dask") else deliver(result, self.device)
 
     def block_of(self, data: Any) -> Block:
         """Wrap rows that were read as a NumPy array or as a canonical CSR array."""
@@ -213,6 +215,7 @@ class BlockRows(Rows):
         self.block, self.name, self.shape, self.dtype = block, name, block.shape, block.dtype
         self.is_sparse = isinstance(block, SparseBlock)
         self.on_device = not (self.is_sparse or isinstance(block, DenseBlock))
+        self.on_gpu = self.on_device and block.data.device.type != "cpu"
 
     @property
     def entries(self) -> int:
@@ -234,7 +237,9 @@ class BlockRows(Rows):
 
 def in_memory(data: Block | Array, name: str = "a working matrix") -> Rows:
     """Make a source of a block or a two-dimensional array that the library computed."""
-    return BlockRows(data, name) if isinstance(data, Block) else ArrayRows(data, name)
+    if isinstance(data, np.ndarray):
+        return ArrayRows(data, name)
+    return BlockRows(data if isinstance(data, Block) else as_block(data), name)
 
 
 class View(Rows):
@@ -252,7 +257,7 @@ class View(Rows):
         first = parents[0]
         self.build, self.parents = build, tuple(parents)
         self.name, self.shape, self.dtype = first.name, (first.shape[0], columns), dtype
-        self.device, self.on_device = first.device, first.on_device
+        self.device, self.on_device, self.on_gpu = first.device, first.on_device, first.on_gpu
         self.is_sparse = first.is_sparse and not dense
         self.is_dear = any(parent.is_dear for parent in parents)
         self._entries = first.entries + first.shape[0] * max(0, columns - first.shape[1])

@@ -119,7 +119,8 @@ def gram_matrix(a: Rows, b: Sequence[Rows] = (), dtype: DType | None = None) -> 
         layouts += [((n, rows.shape[1]), wide), ((rows.shape[1],), FLOAT64)]
     step = partial(_add_gram, wide if dtype is None else dtype)
     hints = {"least_rows": 8 * n, "row_flops": pair_flops(a, a) / 2}
-    return accumulate(step, layouts, a, *b, order="F", **hints)
+    gram, *right = accumulate(step, layouts, a, *b, order="F", **hints)
+    return [gram, *map(np.asarray, right)]
 
 
 def block_triangle(a: Block, b: Block | None = None) -> tuple[Array, Array]:

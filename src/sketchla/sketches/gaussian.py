@@ -3,8 +3,8 @@
 from typing import Any
 
 from sketchla._types import Array
-from sketchla.kernels.block import Block
-from sketchla.kernels.dense import DenseBlock
+from sketchla.kernels.block import Block, shared_home
+from sketchla.kernels.dense import as_block
 from sketchla.kernels.hashing import gaussian_entries
 from sketchla.sketches.keyed import ColumnSketch
 
@@ -30,16 +30,20 @@ class Gaussian(ColumnSketch):
     True
     """
 
-    def _columns(self, start: int, stop: int) -> Array:
-        entries = gaussian_entries(self.key, start, stop, self.shape[0])
+    def _columns(self, start: int, count: int, home: Any = None) -> Array:
+        entries = gaussian_entries(self.key, start, start + count, self.shape[0], home)
         entries *= self.shape[0] ** -0.5
         return entries
 
     def _entries(self) -> Array:
         return self._columns(0, self.shape[1])
 
+    def _expanded(self, start: int, block: Block, y: Array) -> Array:
+        expanded: Array = self._columns(start, block.shape[0], block.home).T @ y
+        return expanded
+
     def _add_blocks(self, large: bool, sums: list[Array], start: int, *blocks: Block) -> None:
-        entries = DenseBlock(self._columns(start, start + blocks[0].shape[0]).T)
+        entries = as_block(self._columns(start, blocks[0].shape[0], shared_home(blocks)).T)
         for out, block in zip(sums, blocks, strict=True):
             block.add_cross(out.T, entries)
 

@@ -28,8 +28,8 @@ class ColumnSketch(KeyedSketch):
     """A sketch whose columns are independent, so that any block of rows can be sketched alone."""
 
     @abstractmethod
-    def _columns(self, start: int, stop: int) -> Any:
-        """Return columns start to stop as an explicit matrix, dense or sparse."""
+    def _expanded(self, start: int, block: Block, y: Array) -> Array:
+        """Return the rows of Sᵀy that belong in this block."""
 
     @abstractmethod
     def _add_blocks(self, large: bool, sums: list[Array], start: int, *blocks: Block) -> None:
@@ -48,12 +48,11 @@ class ColumnSketch(KeyedSketch):
         )
 
     def expand(self, y: Array) -> Array:
-        y = np.ascontiguousarray(y)
-        out = np.empty((self.shape[1], y.shape[1]), y.dtype)
+        y = np.asarray(y, order="C", like=y)
+        out = np.empty((self.shape[1], y.shape[1]), y.dtype, like=y)
 
         def fill(start: int, block: Block) -> None:
-            stop = start + block.shape[0]
-            out[start:stop] = self._columns(start, stop).T @ y
+            out[start : start + block.shape[0]] = self._expanded(start, block, y)
 
         hints = self._cost_hints(y.shape[1])
         collect(fill, in_memory(out), row_bytes=hints["row_bytes"], row_flops=hints["row_flops"])

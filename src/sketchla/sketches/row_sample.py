@@ -3,6 +3,7 @@
 import numpy as np
 
 from sketchla._types import Array, double
+from sketchla.kernels.block import settled
 from sketchla.rows import Rows, gather
 from sketchla.sketches.base import Sketch
 
@@ -35,9 +36,9 @@ class RowSample(Sketch):
 
     def sketch_rows(self, *sources: Rows) -> list[Array]:
         blocks = gather(self.indices, *sources)
-        return [block.dense(double(block.dtype)) * self.weights[:, None] for block in blocks]
+        return [settled(b.beside(b, double(b.dtype)) * self.weights[:, None]) for b in blocks]
 
     def expand(self, y: Array) -> Array:
-        out = np.zeros((self.shape[1], y.shape[1]), y.dtype)
+        out = np.zeros((self.shape[1], y.shape[1]), y.dtype, like=y)
         out[self.indices] = y * self.weights[:, None]
         return out

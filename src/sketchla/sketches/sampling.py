@@ -1,56 +1,57 @@
 """Sampling without replacement, with a fixed size and chosen inclusion probabilities."""
 
-from functools import partial
-
 import numpy as np
 
 from sketchla._types import Array
-from sketchla.rows.threads import run_workers, thread_count
+from sketchla.kernels.hashing import draw_key, random_order
 
-_THREADED_FROM = 50_000
-
-
-def _ascending_sums(sizes: Array) -> tuple[Array, ...]:
-    ascending = np.sort(sizes)
-    ascending = ascending[np.searchsorted(ascending, 0, "right") :]
-    return ascending, np.cumsum(ascending), np.cumsum(np.square(ascending))
-
-
-def _shuffled(sizes: Array, rng: np.random.Generator) -> tuple[Array, ...]:
-    # The order covers every item, so that a rounding tie at the cap cannot reshuffle it.
-    order = rng.permutation(len(sizes))
-    return order, sizes.take(order)
+#: Items below this many times the mean size are capped only in a very large sample.
+_LARGE = 4.0
 
 
 class CappedSampler:
-    """Inclusion probabilities min(1, size/τ), where the threshold τ makes them add up to s."""
+    """Inclusion probabilities min(1, size/τ), where the threshold τ makes them add up to s.
 
-    def __init__(self, sizes: Array, rng: np.random.Generator) -> None:
+    The items are drawn in a random `order`. It covers them all, so that a rounding tie at the cap
+    cannot reshuffle it.
+    """
+
+    def __init__(self, sizes: Array, rng: np.random.Generator, order: Array | None = None) -> None:
         self.sizes, self._rng = sizes, rng
-        jobs = partial(_ascending_sums, sizes), partial(_shuffled, sizes, rng)
-        threaded = len(sizes) >= _THREADED_FROM and thread_count() > 1
-        done = run_workers(lambda i, _: jobs[i](), 2) if threaded else [job() for job in jobs]
-        sums, shuffled = done
-        self._ascending, self._sums, self._square_sums = sums
-        self._order, self._shuffled = shuffled
+        self._order = random_order(draw_key(rng), sizes) if order is None else order
+        self._shuffled = sizes.take(self._order)
         #: How many items can be drawn at all.
-        self.available = len(self._ascending)
+        self.available = int(np.count_nonzero(sizes > 0))
+        self._sort_above(_LARGE * float(sizes.sum()) / max(len(sizes), 1))
+
+    def _sort_above(self, floor: float) -> None:
+        """Sort the items above a size. Entry i of each sum covers all that is below item i."""
+        large = self.sizes > floor
+        rest = np.where(large, 0, self.sizes)
+        self._floor, self._ascending = floor, np.asarray(np.sort(self.sizes[large]))
+        self._sums = np.cumsum(np.append(rest.sum(), self._ascending))
+        rest *= rest
+        self._square_sums = np.cumsum(np.append(rest.sum(), np.square(self._ascending)))
 
     def threshold(self, s: int) -> float:
         """Return τ for a sample of s ≤ `available` items."""
         # Capping the c largest leaves s − c draws for the rest; the least c that fits is right.
-        low, high = 0, s - 1
+        low, high = 0, min(s - 1, len(self._ascending))
         while low < high:
             capped = (low + high) // 2
             fits = self._ascending[-1 - capped] * (s - capped) <= self._sums[-1 - capped]
             low, high = (low, capped) if fits else (capped + 1, high)
-        return float(self._sums[-1 - low] / (s - low))
+        threshold = float(self._sums[-1 - low] / (s - low))
+        if threshold >= self._floor:
+            return threshold
+        self._sort_above(0.0)
+        return self.threshold(s)
 
     def variance_bound(self, s: int) -> float:
         """Return Σ size²(1/π − 1): the mean squared error if the items were orthogonal vectors."""
         threshold = self.threshold(s)
-        last = max(int(np.searchsorted(self._ascending, threshold)) - 1, 0)
-        return max(float(threshold * self._sums[last] - self._square_sums[last]), 0.0)
+        below = int(np.searchsorted(self._ascending, threshold))
+        return max(float(threshold * self._sums[below] - self._square_sums[below]), 0.0)
 
     def draw(self, s: int) -> tuple[Array, Array]:
         """Return min(s, `available`) sorted indices and their inclusion probabilities.
@@ -66,10 +67,10 @@ class CappedSampler:
         lengths = np.minimum(self._shuffled, threshold)
         lengths /= threshold
         lengths *= 2.0**61 / s
-        ends = lengths.astype(np.int64)
-        np.cumsum(ends, out=ends)
-        teeth = (np.arange(s) + self._rng.uniform(1e-9, 1 - 1e-9)) * (ends[-1] / s)
-        places = np.searchsorted(ends, np.minimum(teeth.astype(np.int64), ends[-1] - 1), "right")
-        chosen = np.sort(self._order[places])
+        ends = np.cumsum(lengths.astype(np.int64))
+        end = ends[-1]
+        teeth = (np.arange(s) + self._rng.uniform(1e-9, 1 - 1e-9)) * (end / s)
+        places = np.searchsorted(ends, np.minimum(teeth.astype(np.int64), end - 1), "right")
+        chosen = np.sort(np.asarray(self._order[places]))
         chosen = chosen[np.diff(chosen, prepend=-1) > 0]
-        return chosen, np.minimum(self.sizes[chosen] / threshold, 1.0)
+        return chosen, np.minimum(np.asarray(self.sizes[chosen]) / threshold, 1.0)

@@ -7,8 +7,8 @@ import numpy as np
 
 from sketchla._checks import count, require_memory
 from sketchla._types import Array, Seed, double
-from sketchla.kernels.block import Block
-from sketchla.kernels.dense import sketch_matrix
+from sketchla.kernels.block import Block, shared_home
+from sketchla.kernels.dense import sketch_matrix, spread_rows
 from sketchla.kernels.hashing import sparse_entries
 from sketchla.rows import Job, Rows, collect, source
 from sketchla.rows.summaries import why_not_finite
@@ -26,21 +26,26 @@ class SparseSketch(ColumnSketch):
             raise ValueError(f"nnz = {nnz} entries do not fit in a column of d = {d}; lower nnz")
         super().__init__(d, m, rng=rng)
 
-    def _draw(self, start: int, stop: int, large: bool) -> tuple[Array, Array]:
-        return sparse_entries(
-            self.key, start, stop, self.shape[0], self.nnz, banded=self._banded, compiled=large
-        )
+    def _draw(self, start: int, count: int, large: bool, home: Any = None) -> tuple[Array, Array]:
+        span = start, start + count
+        return sparse_entries(self.key, *span, self.shape[0], self.nnz, self._banded, large, home)
 
-    def _columns(self, start: int, stop: int) -> Any:
-        large = self.shape[1] * self.nnz >= source.COMPILE_FROM
-        return sketch_matrix(*self._draw(start, stop, large), self.shape[0])
+    @property
+    def _is_large(self) -> bool:
+        return self.shape[1] * self.nnz >= source.COMPILE_FROM
+
+    def _matrix(self) -> Any:
+        return sketch_matrix(*self._draw(0, self.shape[1], self._is_large), self.shape[0])
+
+    def _expanded(self, start: int, block: Block, y: Array) -> Array:
+        return spread_rows(y, *self._draw(start, block.shape[0], self._is_large, block.home))
 
     def _entries(self) -> Array:
-        entries: Array = self._columns(0, self.shape[1]).toarray()
+        entries: Array = self._matrix().toarray()
         return entries
 
     def _add_blocks(self, large: bool, sums: list[Array], start: int, *blocks: Block) -> None:
-        targets, values = self._draw(start, start + blocks[0].shape[0], large)
+        targets, values = self._draw(start, blocks[0].shape[0], large, shared_home(blocks))
         for out, block in zip(sums, blocks, strict=True):
             block.add_sketch(out, targets, values)
 
@@ -50,7 +55,7 @@ class SparseSketch(ColumnSketch):
         if not (by_rows and n <= rows.entries and not rows.is_vector):
             return super()._project(rows)
         # Each row of the result then stays in cache, and the input is not transposed.
-        matrix, shape = self._columns(0, n).T, (rows.shape[0], d)
+        matrix, shape = self._matrix().T, (rows.shape[0], d)
         require_memory(math.prod(shape) * rows.dtype.itemsize, f"A @ {self!r}.T", "lower d")
         out = np.empty(shape, rows.dtype)
 

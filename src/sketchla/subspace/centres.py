@@ -7,7 +7,7 @@ import numpy as np
 
 from sketchla._types import EPS, Array, double
 from sketchla.kernels.block import Block
-from sketchla.kernels.dense import DenseBlock
+from sketchla.kernels.dense import as_block
 from sketchla.subspace.model import root_weights
 
 
@@ -25,8 +25,8 @@ class Moments:
     @classmethod
     def of(cls, a: Block, weights: Block | None = None) -> Self:
         """Measure one block."""
-        w = root_weights(weights) ** 2 if weights else np.ones(a.shape[0])
-        sums = a.adjoint(DenseBlock(w[:, None]))[0][:, 0].conj()
+        w = root_weights(weights, a) ** 2 if weights else np.ones(a.shape[0], like=a.home)
+        sums = a.adjoint(as_block(w[:, None]))[0][:, 0].conj()
         top = int(w.argmax()) if weights and len(w) else 0
         heaviest = a.take(slice(top, top + 1)).dense(double(a.dtype)).sum(axis=0)
         return cls(sums, float(w.sum()), a.column_counts(), heaviest, float(w.max(initial=0)))

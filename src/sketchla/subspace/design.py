@@ -127,7 +127,8 @@ class Design(Ranged):
 def _weigh(
     dtype: DType, shift: Array | None, ones: bool, a: Block, weights: Block | None = None
 ) -> Block:
-    return a.scaled(dtype, rows=root_weights(weights) if weights else None, shift=shift, ones=ones)
+    roots = root_weights(weights, a) if weights else None
+    return a.scaled(dtype, rows=roots, shift=shift, ones=ones)
 
 
 def _itself(_: int, block: Block) -> Block:

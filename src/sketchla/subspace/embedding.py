@@ -114,7 +114,7 @@ def _sketched_basis(S: Sketch, A: MatrixLike) -> Array:
             columns = linalg.qr(columns)[0][:, columns.shape[1] :]
         return S.sketch_rows(in_memory(columns))[0]
     factor = exact_factor(tall_design(model))
-    sketched = S.sketch_rows(factor.design.rows)[0] / factor.norms
+    sketched = np.asarray(S.sketch_rows(factor.design.rows)[0]) / factor.norms
     return factor.whitener.whiten(sketched.conj().T).conj().T
 
 

@@ -8,7 +8,8 @@ from scipy import linalg
 from sketchla._types import EPS, EPS32, Array, DType, is_single
 from sketchla.kernels import blas
 from sketchla.kernels.block import squared_norms
-from sketchla.kernels.small import adjoint_product, fixed_probes
+from sketchla.kernels.small import adjoint_product, cholesky, fixed_probes
+from sketchla.rows import in_memory
 from sketchla.rows.summaries import gram_matrix, product_view
 from sketchla.subspace.design import Design
 from sketchla.subspace.null_space import NullSpace, clean_null_basis
@@ -88,19 +89,19 @@ def polish(factor: Factor, dtype: DType) -> Factor:
     design, whitener = factor.design, factor.whitener
     if not whitener.R.size:
         return factor
-    explicit = np.asfortranarray(factor.explicit())
-    if design.rows.is_sparse:
-        explicit = np.ascontiguousarray(explicit)
+    explicit = factor.explicit()
+    explicit = np.asarray(explicit, order="C" if design.rows.is_sparse else "F", like=explicit)
     whitened = product_view(design.rows, explicit, upper=whitener.is_triangular)
     gram = gram_matrix(whitened, dtype=dtype)[0]
     if design.penalty is not None:
-        blas.add_gram(gram, design.penalty[:, None] * explicit)
-    correction, failed = blas.lapack_routine("potrf", gram.dtype)(gram, overwrite_a=True)
+        gram += gram_matrix(in_memory(design.penalty[:, None] * explicit))[0]
+    correction, failed = cholesky(gram)
     if failed:
         raise Unsuitable("its first factor was too rough to correct")
     largest, smallest = Whitener(correction, correction).extremes()
     rounding = (EPS32 if is_single(dtype) else EPS) * 8 * (largest / smallest) ** 2
-    R = np.asfortranarray(blas.times_upper(correction, whitener.R))
+    correction = np.asarray(correction, order="F", like=whitener.R)
+    R = blas.times_upper(correction, whitener.R)
     image = R if whitener.is_triangular else whitener.image
     defect = rounding + 4 * EPS * factor.cond
     return replace(factor, whitener=replace(whitener, R=R, image=image), defect=defect)

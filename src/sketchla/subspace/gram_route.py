@@ -5,7 +5,7 @@ from scipy import linalg, sparse
 
 from sketchla._types import EPS, EPS32, Array, DType, is_single
 from sketchla.kernels import blas
-from sketchla.kernels.small import solve_upper
+from sketchla.kernels.small import cholesky, solve_upper
 from sketchla.rows.summaries import gram_matrix
 from sketchla.subspace.design import Design, Ranged
 from sketchla.subspace.factor import (
@@ -43,14 +43,19 @@ def _orthogonal_columns(gram: Array) -> Array | None:
     return np.sort(chosen) if 3 * len(chosen) > n else None
 
 
+def scale_gram(gram: Array, scales: Array) -> Array:
+    """Turn a Gram matrix, in place, into that of the columns times their scales."""
+    gram *= scales[:, None]
+    gram *= scales
+    return gram
+
+
 def _unit_gram(gram: Array, norms: Array) -> tuple[Array, Lead | None]:
     """Scale an upper Gram matrix to a unit diagonal and eliminate its orthogonal columns."""
     columns = _orthogonal_columns(gram)
     if columns is None:
-        gram *= (1 / norms)[:, None]
-        gram *= 1 / norms
-        return gram, None
-    rest = np.setdiff1d(np.arange(len(gram)), columns)
+        return scale_gram(gram, 1 / norms), None
+    gram, rest = np.asarray(gram), np.setdiff1d(np.arange(len(gram)), columns)
     coupling = gram[np.ix_(columns, rest)] + gram[np.ix_(rest, columns)].conj().T
     coupling /= np.outer(norms[columns], norms[rest])
     schur = np.zeros((len(rest), len(rest)), gram.dtype, order="F")
@@ -61,7 +66,7 @@ def _unit_gram(gram: Array, norms: Array) -> tuple[Array, Lead | None]:
 
 def full_cholesky(unit: Array, lead: Lead | None = None) -> Whitener | None:
     """Factor a scaled Gram matrix; return None if it may have a null space."""
-    R, failed = blas.lapack_routine("potrf", unit.dtype)(unit) if unit.size else (unit, 0)
+    R, failed = cholesky(unit)
     if not failed:
         return Whitener(R, R, None, lead)
     null_pivot, clear_pivot = _SINGLE_PIVOTS if is_single(unit.dtype) else _DOUBLE_PIVOTS
@@ -73,7 +78,7 @@ def full_cholesky(unit: Array, lead: Lead | None = None) -> Whitener | None:
 
 def pivoted_cholesky(unit: Array, lead: Lead | None = None) -> tuple[Whitener, Array, Array]:
     """Factor the independent columns; also return proposed null vectors and their pivots."""
-    n = len(unit)
+    unit, n = np.asarray(unit), len(unit)
     null_pivot, clear_pivot = _SINGLE_PIVOTS if is_single(unit.dtype) else _DOUBLE_PIVOTS
     upper, order, rank, _ = blas.lapack_routine("pstrf", unit.dtype)(unit, tol=null_pivot)
     if unit.diagonal().real.max() <= null_pivot:

@@ -14,7 +14,7 @@ from sketchla.kernels.block import Block, squared_norms
 from sketchla.kernels.hashing import draw_key, gaussian_entries
 from sketchla.rows import Job, per_row
 from sketchla.sketches.sparse import SparseStack
-from sketchla.subspace.costs import Costs
+from sketchla.subspace.costs import costs_of
 from sketchla.subspace.design import Design, in_range, tall_design
 from sketchla.subspace.factor import Factor, Unsuitable
 from sketchla.subspace.model import Model, read_model
@@ -33,7 +33,7 @@ class RowScores:
     def __init__(self, factor: Factor, explicit: Array, *, upper: bool, rtol: float = 0.0) -> None:
         rows, lead = factor.design.rows, factor.whitener.lead
         self.upper, self.lead_scales, self.inverse_gram = upper, None, None
-        self.explicit = np.asarray(explicit, order="C" if rows.is_sparse else "F")
+        self.explicit = np.asarray(explicit, order="C" if rows.is_sparse else "F", like=explicit)
         if lead:
             self.lead_scales = np.zeros(rows.shape[1])
             self.lead_scales[lead.columns] = 1 / factor.norms[lead.columns]
@@ -87,7 +87,7 @@ def exact_scores(factor: Factor) -> RowScores:
 
 def _sketch_sizes(design: Design, rtol: float) -> tuple[int, int, int] | None:
     """Choose the sketch's rows and entries and the projection's columns, if that beats exact."""
-    costs, (m, n) = Costs(design.rows), design.rows.shape
+    costs, (m, n) = costs_of(design.rows), design.rows.shape
     # A score's logarithm has variance about 2/k + 2/(d − n); this leaves 0.3% of rows outside.
     variance = (math.log1p(rtol) / 2.85) ** 2
     nnz = max(4, math.ceil(2 / rtol))

@@ -77,9 +77,9 @@ def read_model(
     return model
 
 
-def root_weights(weights: Block) -> Array:
-    """Return the square roots of a block of weights, refusing bad ones."""
-    values = weights.dense(FLOAT64)[:, 0]
+def root_weights(weights: Block, rows: Block | None = None) -> Array:
+    """Return the square roots of a block of weights, refusing bad ones; beside `rows`, if given."""
+    values = (rows.beside(weights, FLOAT64) if rows else weights.dense(FLOAT64))[:, 0]
     if not values.max(initial=0) < np.inf:
         raise _checks.not_finite("weights")
     if values.min(initial=0) < 0:

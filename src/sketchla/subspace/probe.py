@@ -13,6 +13,7 @@ from sketchla.subspace.gram_route import (
     SINGLE_LIMITS,
     full_cholesky,
     pivoted_cholesky,
+    scale_gram,
 )
 
 #: The guess that sends a matrix to a Gram matrix in double precision.
@@ -34,8 +35,7 @@ def probe_condition(design: Design, dtype: DType) -> float:
     if not np.isfinite(squares).all():
         return MODERATE
     scales = np.where(squares > 0, squares, 1.0) ** -0.5
-    gram *= scales[:, None]
-    gram = np.multiply(gram, scales, dtype=dtype)
+    gram = scale_gram(gram, scales).astype(dtype, copy=False)
     np.fill_diagonal(gram, squares > 0)
     try:
         whitener = full_cholesky(gram)

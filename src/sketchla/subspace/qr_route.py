@@ -19,7 +19,7 @@ from sketchla.subspace.factor import (
     check_weak_directions,
     null_level,
 )
-from sketchla.subspace.gram_route import full_cholesky
+from sketchla.subspace.gram_route import full_cholesky, scale_gram
 from sketchla.subspace.whitener import Whitener
 
 
@@ -40,7 +40,7 @@ def _from_triangle(
     n = len(both)
     if design.penalty is not None:
         both = with_diagonal_below(both, design.penalty)
-    R, projected = both[:, :n] / norms, both[:, n:]
+    R, projected = both[:, :n] / norms, np.asarray(both[:, n:])
     whitener, dropped = Whitener(R, R), None
     largest, smallest = whitener.extremes() if R.diagonal().all() else (1.0, 0.0)
     if not smallest > 4 * design.cutoff * largest:
@@ -75,7 +75,7 @@ def _by_cholesky(
     """Factor a sketch from its Gram matrix, three times as fast, if its condition allows."""
     sources = [in_memory(part) for part in sketched]
     gram, *right = gram_matrix(sources[0], sources[1:])
-    gram /= np.outer(norms, norms)
+    scale_gram(gram, 1 / norms)
     np.fill_diagonal(gram, 1 if design.zero is None else ~design.zero)
     try:
         whitener = full_cholesky(gram)

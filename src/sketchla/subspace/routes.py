@@ -11,7 +11,7 @@ from sketchla._checks import ConvergenceError, read_rng, require_memory
 from sketchla._types import EPS, Seed, is_single, single
 from sketchla.rows import blas_threads
 from sketchla.sketches.sparse import SparseStack
-from sketchla.subspace.costs import Costs, SketchPlan
+from sketchla.subspace.costs import SketchPlan, costs_of
 from sketchla.subspace.design import Design, Ranged, in_range
 from sketchla.subspace.factor import Factor, Start, Unsuitable, polish
 from sketchla.subspace.gram_route import factor_by_gram
@@ -60,7 +60,7 @@ def routes(
     if method == "direct" or (auto and small and not rows.is_dear):
         yield factor_directly
         return
-    costs = Costs(rows, k)
+    costs = costs_of(rows, k)
     in_double = costs.gram() + 2 * costs.step
     # At large n only a float32 Gram matrix beats a sketch, so a float32 probe tells enough.
     sketch_wins = (

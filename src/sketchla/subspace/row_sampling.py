@@ -64,5 +64,7 @@ def sample_rows(
             rate = OVERSAMPLING * math.log(20 * max(1, min(model.a.shape))) / eps**2
             scores *= min(1, min(model.a.shape) / max(scores.sum(), 1))
             samples = math.ceil(np.minimum(1, rate * scores).sum())
-        indices, probabilities = CappedSampler(scores, generator).draw(samples)
+        # A sample is a sketch, so a seed must keep giving this order.
+        sampler = CappedSampler(scores, generator, generator.permutation(len(scores)))
+        indices, probabilities = sampler.draw(samples)
     return RowSample(indices, probabilities**-0.5, model.a.shape[0])
