@@ -130,8 +130,8 @@ def test_passes(kind, tmp_path, monkeypatch):
 def test_kernels_start_no_threads_inside_a_task(monkeypatch):
     from sketchla.rows import threads
 
-    counts, run = [], threads.run_workers
-    monkeypatch.setattr(threads, "run_workers", lambda work, n: counts.append(n) or run(work, n))
+    counts, run = [], threads.run_tasks
+    monkeypatch.setattr(threads, "run_tasks", lambda *job: counts.append(job[2]) or run(*job))
     sla.OSNAP(9, 2_000_000) @ da.ones((2_000_000, 4), chunks=(1_000_000, 4))
     assert set(counts) == {1}
 

@@ -86,7 +86,11 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
             types = [getattr(value, "dtype", type(value)) for value in inputs]
             wanted = (None,) * len(inputs) + (options.pop("dtype", None),)
             *types, dtype = ufunc.resolve_dtypes((*types, None), signature=wanted)
-            result = wrap(function(*map(self.operand, inputs, types), **options), dtype)
+            operands = map(self.operand, inputs, types)
+            if out is inputs[0] and out.dtype == dtype and ufunc.__name__ in _ALIKE:
+                function(*operands, out=out.tensor)
+                return out
+            result = wrap(function(*operands, **options), dtype)
         if out is None:
             return result
         out[...] = result
@@ -141,6 +145,9 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
     def take(self, indices: Array) -> Array:
         return self[indices]
 
+    def sort(self) -> None:
+        self.tensor.copy_(self.tensor.sort().values)
+
     def conj(self) -> Array:
         return wrap(self.tensor.conj_physical())
 
@@ -187,10 +194,12 @@ def _ldexp(values: Any, exponents: Any) -> Any:
     return values
 
 
-_ALIKE = "add subtract multiply divide negative absolute square sqrt hypot minimum maximum matmul"
-_ALIKE += " isfinite less less_equal greater greater_equal not_equal"
-_ALIKE += " bitwise_and bitwise_or bitwise_xor"
-_UFUNCS: dict[str, Callable[..., Any]] = {name: getattr(torch, name) for name in _ALIKE.split()} | {
+_ALIKE = [
+    *("add", "subtract", "multiply", "divide", "negative", "absolute", "square", "sqrt", "hypot"),
+    *("minimum", "maximum", "isfinite", "less", "less_equal", "greater", "greater_equal"),
+    *("not_equal", "bitwise_and", "bitwise_or", "bitwise_xor", "matmul"),
+]
+_UFUNCS: dict[str, Callable[..., Any]] = {name: getattr(torch, name) for name in _ALIKE} | {
     "equal": torch.eq,
     "invert": torch.bitwise_not,
     "ldexp": _ldexp,
@@ -238,8 +247,7 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.fill_diagonal: _fill_diagonal,
     np.where: _where,
     np.clip: lambda _, a, low, high: wrap(a.tensor.clamp(low, high)),
-    np.cumsum: lambda _, a: wrap(a.tensor.cumsum(0)),
-    np.sort: lambda _, a: wrap(a.tensor.sort().values),
+    np.cumsum: lambda _, a, out: wrap(torch.cumsum(a.tensor, 0, out=out.tensor)),
     np.count_nonzero: lambda _, a: int(a.tensor.count_nonzero()),
     # Positions are for the host.
     np.flatnonzero: lambda _, a: to_host(a.tensor.ravel().nonzero()[:, 0]),

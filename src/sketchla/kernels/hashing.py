@@ -30,22 +30,32 @@ def draw_key(rng: Seed) -> int:
 
 
 def _mix(z: Array) -> Array:
-    z = (z ^ (z >> _30)) * _FIRST
-    z = (z ^ (z >> _27)) * _SECOND
-    mixed: Array = z ^ (z >> _31)
-    return mixed
+    """Overwrite z with its hash."""
+    z ^= z >> _30
+    z *= _FIRST
+    z ^= z >> _27
+    z *= _SECOND
+    z ^= z >> _31
+    return z
 
 
 def hashes(key: int, positions: Array) -> Array:
     """Return 64 random bits for each position."""
-    return _mix(positions.astype(np.uint64) * _STEP + np.uint64(key))
+    counters = positions.astype(np.uint64)
+    counters *= _STEP
+    counters += np.uint64(key)
+    return _mix(counters)
 
 
 def random_order(key: int, items: Array) -> Array:
     """Return a shuffle of the items' positions, where they live."""
     positions, low = np.arange(len(items), like=items), (1 << len(items).bit_length()) - 1
     # Each position rides in the low bits of its hash, since sorting is faster than ranking.
-    order: Array = np.sort(hashes(key, positions).view(np.int64) & ~low | positions) & low
+    order = hashes(key, positions).view(np.int64)
+    order &= ~low
+    order |= positions
+    order.sort()
+    order &= low
     return order
 
 

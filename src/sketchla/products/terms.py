@@ -29,7 +29,8 @@ class Sizes:
         largest = relative.max(initial=0)
         if 1e-200 < largest < 1e200:
             exponent = int(np.frexp(largest)[1])
-            return cls(left, right, relative * 2.0**-exponent, exponent)
+            relative *= 2.0**-exponent
+            return cls(left, right, relative, exponent)
         left, right = np.asarray(left), np.asarray(right)
         (left_digits, left_power), (right_digits, right_power) = np.frexp(left), np.frexp(right)
         digits, powers = left_digits * right_digits, left_power + right_power

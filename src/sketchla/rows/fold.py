@@ -45,6 +45,8 @@ class Fold:
     uses_blas: bool = False
     #: Whether to hand over all the rows as one block.
     whole: bool = False
+    #: Whether a state for each block costs nothing and changes nothing, as when they are listed.
+    apart: bool = False
 
 
 def _block_rows(fold: Fold, sources: Sequence[Rows], stored_bytes: float) -> int:
@@ -108,7 +110,7 @@ def fold_locally(
     offset: int = 0,
     threaded: bool = True,
 ) -> Any:
-    """Run a pass. Each thread takes one run of blocks, so a repeated call rounds the same way."""
+    """Run a pass. The runs of blocks are fixed, so a repeated call rounds the same way."""
     m = sources[0].shape[0]
     size = sum([source.entries * source.dtype.itemsize for source in sources])
     effort = size + m * (fold.row_bytes + fold.row_flops / 8)
@@ -123,9 +125,10 @@ def fold_locally(
     spans, workers = _plan(fold, sources, leaves[0].chunk_rows, size, effort, allowed)
     ahead = any(leaf.reads_ahead for leaf in leaves)
     share = allowed // workers if effort > BLAS_THREAD_BYTES else 1
+    runs = len(spans) if fold.apart and workers > 1 and not ahead else workers
 
     def work(index: int, cancelled: threading.Event) -> Any:
-        own = spans[len(spans) * index // workers : len(spans) * (index + 1) // workers]
+        own = spans[len(spans) * index // runs : len(spans) * (index + 1) // runs]
         state = None
         # NaN and overflow are found afterwards, from the sums.
         with np.errstate(all="ignore"), threads.blas_threads(share):
@@ -137,6 +140,6 @@ def fold_locally(
                     job.advance(stop - start)
         return state
 
-    states = threads.run_workers(work, workers)
+    states = threads.run_tasks(work, runs, workers)
     with np.errstate(all="ignore"):
         return functools.reduce(fold.merge, states)

@@ -45,11 +45,12 @@ def _from_memory(rows: Array, source: Rows, scaling: Scaling | None) -> Block:
     # In Fortran order each entry may cost a whole cache line.
     effort = 64 * out.size if whole.by_columns else out.nbytes
     workers = max(1, min(threads.thread_count(), effort // fold.THREAD_BYTES))
+    parts = max(1, min(8 * workers, effort // fold.THREAD_BYTES))
 
     def work(index: int, _: object) -> None:
-        whole.gather_into(out, rows, factors, index, workers)
+        whole.gather_into(out, rows, factors, index, parts)
 
-    threads.run_workers(work, workers)
+    threads.run_tasks(work, parts, workers)
     return CompiledDenseBlock(out)
 
 

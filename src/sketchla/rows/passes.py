@@ -141,7 +141,8 @@ def _append(function: Callable[..., T], parts: list[T] | None, *arguments: Any) 
 
 def collect(function: Callable[..., T], *sources: Rows, **hints: Any) -> list[T]:
     """List function(first row, *blocks) for all blocks, in order."""
-    parts: list[T] = _run(Fold(partial(_append, function), operator.add, **hints), sources)
+    fold = Fold(partial(_append, function), operator.add, apart=True, **hints)
+    parts: list[T] = _run(fold, sources)
     return parts
 
 

@@ -8,7 +8,9 @@ from the next pass, so BLAS runs on one thread except where a step asks for more
 import functools
 import os
 import threading
+from collections import deque
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -31,7 +33,8 @@ class _Library:
         """Try it: the answer depends on the versions of both the library and threadpoolctl."""
 
         def elsewhere() -> int:
-            return int(run_workers(lambda *_: self.get(), 2)[1])
+            with ThreadPoolExecutor(1) as other:
+                return int(other.submit(self.get).result())
 
         own, before = self.get(), elsewhere()
         self.set(2 if before == 1 else 1)
@@ -112,28 +115,32 @@ class blas_threads:
             )
 
 
-def run_workers(work: Callable[[int, threading.Event], T], workers: int) -> list[T]:
-    """Run `work(index, cancelled)` on each worker; an error or Ctrl-C cancels the others."""
+def run_tasks(task: Callable[[int, threading.Event], T], count: int, workers: int) -> list[T]:
+    """List `task(index, cancelled)` for each index; an error or Ctrl-C cancels the rest.
+
+    A thread takes the next task when it is free, so a slow core does not hold the others up.
+    """
     results: dict[int, T] = {}
     errors: list[BaseException] = []
-    cancelled = threading.Event()
+    cancelled, waiting = threading.Event(), deque([*range(count), *[-1] * workers])
 
-    def run(index: int) -> None:
+    def work() -> None:
         try:
-            results[index] = work(index, cancelled)
+            while (index := waiting.popleft()) >= 0 and not cancelled.is_set():
+                results[index] = task(index, cancelled)
         except BaseException as error:
             errors.append(error)
             cancelled.set()
 
-    threads = [threading.Thread(target=run, args=(index,)) for index in range(1, workers)]
+    threads = [threading.Thread(target=work) for _ in range(1, workers)]
     try:
         for thread in threads:
             thread.start()
-        run(0)
+        work()
         for thread in threads:
             thread.join()
     finally:
         cancelled.set()
     if errors:
         raise errors[0]
-    return [results[index] for index in range(workers)]
+    return [results[index] for index in range(count)]

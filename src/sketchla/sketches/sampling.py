@@ -28,7 +28,7 @@ class CappedSampler:
         """Sort the items above a size. Entry i of each sum covers all that is below item i."""
         large = self.sizes > floor
         rest = np.where(large, 0, self.sizes)
-        self._floor, self._ascending = floor, np.asarray(np.sort(self.sizes[large]))
+        self._floor, self._ascending = floor, np.sort(np.asarray(self.sizes[large]))
         self._sums = np.cumsum(np.append(rest.sum(), self._ascending))
         rest *= rest
         self._square_sums = np.cumsum(np.append(rest.sum(), np.square(self._ascending)))
@@ -67,8 +67,9 @@ class CappedSampler:
         lengths = np.minimum(self._shuffled, threshold)
         lengths /= threshold
         lengths *= 2.0**61 / s
-        ends = np.cumsum(lengths.astype(np.int64))
-        end = ends[-1]
+        ends = lengths.view(np.int64)
+        ends[:] = lengths
+        end = np.cumsum(ends, out=ends)[-1]
         teeth = (np.arange(s) + self._rng.uniform(1e-9, 1 - 1e-9)) * (end / s)
         places = np.searchsorted(ends, np.minimum(teeth.astype(np.int64), end - 1), "right")
         chosen = np.sort(np.asarray(self._order[places]))
