@@ -16,6 +16,7 @@ from sketchla._types import Array, DType, real
 
 _PREFIX = {"f": "s", "d": "d", "F": "c", "D": "z"}
 _BELOW = np.tri(128, k=-1, dtype=bool)
+_ON_OR_ABOVE = ~_BELOW
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
 )
@@ -174,7 +175,10 @@ def triangle(a: Array, rows: int) -> Array:
         width = min(steps, 8 if n < 32 else 16 if n < 128 else 32 if n < 700 else 128)
         reflectors, work = np.empty((2, width * n), a.dtype)
         _call("geqrt", a.dtype, m, n, width, a, m, reflectors, width, work, 0)
-    _call("lacpy", a.dtype, b"U", min(m, rows), n, a, m, out, rows)
+    if n <= 32:
+        np.copyto(out[:steps], a[: min(steps, rows)], where=_ON_OR_ABOVE[: min(steps, rows), :n])
+    else:
+        _call("lacpy", a.dtype, b"U", min(m, rows), n, a, m, out, rows)
     return out
 
 

@@ -51,7 +51,8 @@ def times_power_of_two(values: Array, exponents: Array | int) -> Array:
         out.real[...] = times_power_of_two(values.real, exponents)
         out.imag[...] = times_power_of_two(values.imag, exponents)
         return out
-    if isinstance(exponents, int) and abs(exponents) < 1000:
+    # A product is ten times as fast, where the powers are few and in range.
+    if values.size > 1000 > np.size(exponents) and np.abs(exponents).max() < 1000:
         scaled: Array = values * np.ldexp(1.0, exponents)
         return scaled
     return np.ldexp(values, exponents, dtype=np.float64)
@@ -194,7 +195,8 @@ class Block(ABC):
 
     def row_norms(self) -> Array:
         """Return each row's norm at any scale; it is not finite where the row is not."""
-        norms: Array = np.sqrt(self.row_squares())
+        norms = self.row_squares()
+        np.sqrt(norms, out=norms)
         ordinary = norms.min(initial=1) > 1e-140 and norms.max(initial=1) < 1e140
         if not (ordinary or is_single(self.dtype)):
             doubtful = np.flatnonzero(~((norms > 1e-140) & (norms < 1e140)))

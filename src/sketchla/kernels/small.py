@@ -50,9 +50,22 @@ def singular_values(a: Array) -> Array:
     return np.linalg.svd(a, compute_uv=False) if failed else values
 
 
+@functools.lru_cache(64)
+def _few_probes(n: int, k: int) -> Array:
+    return hashing.gaussian_entries(0, 0, k, n)
+
+
 def fixed_probes(n: int, k: int) -> Array:
     """Return n×k Gaussian entries that are the same in every call."""
-    return hashing.gaussian_entries(0, 0, k, n)
+    return _few_probes(n, k).copy("K") if n * k < 2000 else _few_probes.__wrapped__(n, k)
+
+
+def orthonormal(columns: Array) -> Array:
+    """Return the Q of the thin QR of independent columns."""
+    work, name = 64 * columns.shape[1], "ungqr" if columns.dtype.kind == "c" else "orgqr"
+    reflectors, scales = blas.lapack_routine("geqrf", columns.dtype)(columns, work)[:2]
+    q: Array = blas.lapack_routine(name, columns.dtype)(reflectors, scales, work, True)[0]
+    return q
 
 
 def with_diagonal_below(triangle: Array, diagonal: Array | float) -> Array:

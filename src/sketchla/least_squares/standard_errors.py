@@ -10,7 +10,7 @@ from sketchla.kernels import blas
 from sketchla.kernels.block import Block, reciprocal_power_of_two, squared_norms
 from sketchla.kernels.dense import DenseBlock
 from sketchla.rows import Rows, accumulate, total
-from sketchla.subspace.factor import Factor
+from sketchla.subspace.factor import Factor, exact_null_space
 from sketchla.subspace.leverage import RowScores, exact_scores
 from sketchla.subspace.model import Model, root_weights
 from sketchla.subspace.whitener import Lead
@@ -48,7 +48,7 @@ class Functionals:
 
 def functionals(factor: Factor) -> Functionals:
     """Express the user's coefficients in the factor's orthonormal coordinates."""
-    design, whitener, null = factor.design, factor.whitener, factor.null
+    design, whitener, null = factor.design, factor.whitener, exact_null_space(factor)
     dense, scales = np.asarray(whitener.dense_part()), design.units / factor.norms
     undetermined = null.undetermined.copy() if null else np.zeros(len(scales), bool)
     intercept_lead = None

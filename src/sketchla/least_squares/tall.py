@@ -11,6 +11,7 @@ from sketchla.kernels.small import adjoint_product, with_diagonal_below
 from sketchla.least_squares.refinement import Accuracy, System, conjugate_gradients
 from sketchla.subspace.design import Design, Ranged
 from sketchla.subspace.factor import Factor, Start
+from sketchla.subspace.null_space import PlainNullSpace
 
 _TINY = 1e-300
 
@@ -85,9 +86,10 @@ class FactoredSystem(TallSystem):
         self.errors = self._bound(self.x, self.gradient, self.squares, self.slack * projected)
 
     def truncation_error(self) -> float:
-        if not self.factor.null:
+        null, harmless = self.factor.null, self.accuracy.limit * (self.a_squares / 4) ** 0.5
+        if not null or (isinstance(null, PlainNullSpace) and null.level < harmless):
             return 0.0
-        basis = self.factor.null.basis
+        basis = null.basis
         along = (
             np.abs(adjoint_product(basis, self.gradient)) / np.sqrt(squared_norms(basis))[:, None]
         )

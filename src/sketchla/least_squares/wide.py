@@ -17,6 +17,7 @@ from sketchla.rows import per_row
 from sketchla.rows.summaries import adjoint_times
 from sketchla.subspace.echelon import graded_echelon, in_user_units
 from sketchla.subspace.factor import Factor
+from sketchla.subspace.null_space import NullSpace
 from sketchla.subspace.wide_range import UnitColumns
 
 
@@ -57,28 +58,37 @@ class FactoredWideSystem(WideSystem):
         self.b = b * self.scale
         self.b_norms = safe_norms(self.b)
         self.x = np.zeros((len(column_norms), b.shape[1]), self.design.dtype, like=column_norms)
+        self._unit_x = np.empty(self.x.shape, self.x.dtype, like=self.x)
         self._error_before = np.inf
         self.slack = np.zeros_like(self.b, self.design.dtype)
         if self._is_tiny_and_plain():
-            # Starting from Q rather than from Aᴴy saves two rounds, which cost more than a QR.
-            t = self.design.rows.dense(self.design.dtype)
-            self.x[: len(b)] = self.b * self.units
-            mode = "C" if t.dtype.kind == "c" else "T"
-            self.x = blas.lapack_routine("gels", t.dtype)(t, self.x, mode)[1]
+            self._start_from_q()
         else:
             self._assess(self.b.astype(self.design.dtype), self.x[:0])
             self.correct(np.ones(b.shape[1], bool), plain=self.defect < PLAIN_DEFECT)
 
     def _is_tiny_and_plain(self) -> bool:
-        """Q's rounding is the same in every entry of x, so the columns must be of like size."""
-        rows, norms = self.design.rows, self.column_norms
-        tiny = rows.shape[0] * rows.shape[1] ** 2 < 1 << 18 and not rows.is_dear
-        plain = self.factor.null is None and self.design.penalty is None
-        return tiny and plain and not rows.on_device and norms.max() < 1e3 * norms.min()
+        """Q's rounding is absolute in its first rows, so those and nearly all must be large."""
+        (n, m), rows, norms = self.design.rows.shape, self.design.rows, self.column_norms
+        tiny = n * m * m < 1 << 18 and not (rows.is_dear or rows.on_device)
+        if not tiny or self.design.penalty is not None or isinstance(self.factor.null, NullSpace):
+            return False
+        small = np.flatnonzero(norms <= 1e-3 * norms.max())
+        return not small.size or bool(small[0] >= m and 50 * small.size < n)
+
+    def _start_from_q(self) -> None:
+        """Starting from Q rather than from Aᴴy saves two rounds, which cost more than a QR."""
+        t, b, null = self.design.rows.dense(self.design.dtype), self.b, self.factor.null
+        if null:
+            kept = self.factor.whitener.basis / self.norms
+            t, b = t @ kept, adjoint_product(kept, null.remove_from_user(b))
+        self.x[: len(b)] = b if null else b * self.units
+        mode = "C" if t.dtype.kind == "c" else "T"
+        self.x = blas.lapack_routine("gels", t.dtype)(t, self.x, mode, overwrite_b=True)[1]
 
     def measure(self) -> None:
         residual = self.b - adjoint_times(self.design.rows, self.x) / self.units
-        self._assess(residual, self.x * self.column_norms)
+        self._assess(residual, np.multiply(self.x, self.column_norms, out=self._unit_x))
 
     def _assess(self, residual: Array, unit_x: Array) -> None:
         self.residual = residual
@@ -119,7 +129,7 @@ class FactoredWideSystem(WideSystem):
                 product, whitener, gradient, self._finished, reduction=reduction, steps=100
             )
         y = y / self.norms
-        self.x = self.x + per_row(partial(_times, y), self.design.rows, row_bytes=y[0].nbytes)
+        self.x += per_row(partial(_times, y), self.design.rows, row_bytes=y[0].nbytes)
         if self.design.penalty is not None:
             self.slack = self.slack + self.design.penalty[:, None] * y
 

@@ -3,17 +3,20 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg
 
 from sketchla._types import EPS, EPS32, Array, DType, is_single
 from sketchla.kernels import blas
 from sketchla.kernels.block import squared_norms
-from sketchla.kernels.small import adjoint_product, cholesky, fixed_probes
+from sketchla.kernels.small import adjoint_product, cholesky, fixed_probes, orthonormal
 from sketchla.rows import in_memory
 from sketchla.rows.summaries import gram_matrix, product_view
 from sketchla.subspace.design import Design
-from sketchla.subspace.null_space import NullSpace, clean_null_basis
+from sketchla.subspace.echelon import echelon
+from sketchla.subspace.null_space import NullSpace, PlainNullSpace, clean_null_basis
 from sketchla.subspace.whitener import Whitener
+
+# The condition times the spread of the units: how much a null vector's rounding can be magnified.
+_PLAIN_UP_TO = 1e4
 
 
 class Unsuitable(Exception):
@@ -33,7 +36,7 @@ class Factor:
     cond: float
     #: An estimate of ‖PᴴAᴴAP − I‖: what one plain refinement step leaves of the error.
     defect: float
-    null: NullSpace | None = None
+    null: NullSpace | PlainNullSpace | None = None
 
     def explicit(self) -> Array:
         """Return the part of P after the lead, for the design's rows as they are stored."""
@@ -49,12 +52,29 @@ class Start:
     b_squares: Array
 
 
-def attach_null_space(factor: Factor, basis: Array, pivots: Array, level: float) -> None:
-    """Give a factor the null vectors that A has confirmed."""
+def cleaned_null_space(factor: Factor, basis: Array, pivots: Array, level: float) -> NullSpace:
+    """Return the null space of vectors in echelon form that A has confirmed."""
     design = factor.design
     level = max(min(level, design.default_cutoff * factor.largest), 2 * EPS * factor.largest)
     basis, noise = clean_null_basis(basis, pivots, factor.whitener, level)
-    factor.null = NullSpace(basis, pivots, design.user_weights(factor.norms), noise, level)
+    return NullSpace(basis, pivots, design.user_weights(factor.norms), noise, level)
+
+
+def attach_dropped(factor: Factor, basis: Array, level: float) -> None:
+    """Give a factor the orthonormal null vectors that its SVD has dropped."""
+    design, weights = factor.design, factor.design.user_weights(factor.norms)
+    if design.zero is None and factor.cond * weights.max() < _PLAIN_UP_TO * weights.min():
+        factor.null = PlainNullSpace(basis, weights, level)
+    else:
+        factor.null = cleaned_null_space(factor, *echelon(basis), level)
+
+
+def exact_null_space(factor: Factor) -> NullSpace | None:
+    """Return the null space with exact zeros where a coordinate has no part in it."""
+    null = factor.null
+    if isinstance(null, PlainNullSpace):
+        return cleaned_null_space(factor, *echelon(null.basis), null.level)
+    return null
 
 
 def null_level(factor: Factor, basis: Array) -> tuple[float, Array | None]:
@@ -75,7 +95,7 @@ def check_weak_directions(factor: Factor) -> None:
     whitener = factor.whitener
     y = fixed_probes(whitener.rank, min(4, whitener.rank)).astype(whitener.R.dtype)
     for _ in range(2):
-        y = linalg.qr(whitener.whiten(whitener.unwhiten(y)), mode="economic")[0]
+        y = orthonormal(whitener.whiten(whitener.unwhiten(y)))
     x = whitener.unwhiten(y)
     values = np.linalg.eigvalsh(
         adjoint_product(x, factor.design.normal_product(factor.norms, x)[0])

@@ -1,19 +1,19 @@
 """The factor from a Cholesky decomposition of AᴴA."""
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from sketchla._types import EPS, EPS32, Array, DType, is_single
 from sketchla.kernels import blas
-from sketchla.kernels.small import cholesky, solve_upper
+from sketchla.kernels.small import cholesky, orthonormal, solve_upper
 from sketchla.rows.summaries import gram_matrix
 from sketchla.subspace.design import Design, Ranged
 from sketchla.subspace.factor import (
     Factor,
     Start,
     Unsuitable,
-    attach_null_space,
     check_weak_directions,
+    cleaned_null_space,
     null_level,
 )
 from sketchla.subspace.whitener import Lead, Whitener
@@ -121,9 +121,8 @@ def _confirm_null(factor: Factor, basis: Array, pivots: Array) -> None:
         basis, before = basis - whitener.unwhiten(whitener.whiten(product)), level
     if not level <= min(design.cutoff, design.default_cutoff) * factor.largest:
         raise Unsuitable("it has directions too weak for a Gram matrix that are not null")
-    attach_null_space(factor, basis, pivots, level)
-    orthonormal = linalg.qr(basis, mode="economic", check_finite=False)[0]
-    factor.cond = factor.largest / whitener.extremes(orthonormal)[1]
+    factor.null = cleaned_null_space(factor, basis, pivots, level)
+    factor.cond = factor.largest / whitener.extremes(orthonormal(basis))[1]
 
 
 def factor_by_gram(design: Design, b: Ranged | None, dtype: DType) -> tuple[Factor, Start | None]:

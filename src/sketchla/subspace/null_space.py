@@ -6,7 +6,7 @@ from scipy import linalg
 from sketchla._types import Array
 from sketchla.kernels import blas
 from sketchla.kernels.block import squared_norms
-from sketchla.kernels.small import adjoint_product, solve_upper
+from sketchla.kernels.small import adjoint_product, orthonormal, projected_off, solve_upper
 from sketchla.subspace.echelon import MILD_SPREAD, in_user_units, regrade, without_rounding
 from sketchla.subspace.whitener import Whitener
 
@@ -99,5 +99,26 @@ class NullSpace:
 
     def orthonormal_user_basis(self) -> Array:
         """Return an orthonormal basis in the user's units."""
-        q: Array = linalg.qr(self.user_basis, mode="economic", check_finite=False)[0]
-        return q
+        return orthonormal(self.user_basis)
+
+
+class PlainNullSpace:
+    """Orthonormal null vectors, which need no cleaning if the units and the condition are mild."""
+
+    def __init__(self, basis: Array, weights: Array, level: float) -> None:
+        self.basis, self.level = basis, level
+        self._weights = (weights / weights.max())[:, None]
+        self._user_basis = orthonormal(basis * self._weights)
+
+    def remove(self, x: Array) -> Array:
+        """Return the vector with the same image as x that is shortest in the user's units."""
+        shortest: Array = projected_off(self._user_basis, x * self._weights) / self._weights
+        return shortest
+
+    def remove_from_user(self, user: Array) -> Array:
+        """Project a vector in the user's units off the null space."""
+        return projected_off(self._user_basis, projected_off(self._user_basis, user))
+
+    def orthonormal_user_basis(self) -> Array:
+        """Return an orthonormal basis in the user's units."""
+        return self._user_basis

@@ -4,18 +4,18 @@ import numpy as np
 from scipy import linalg
 
 from sketchla._types import EPS, Array
+from sketchla.kernels import blas
 from sketchla.kernels.block import squared_norms
 from sketchla.kernels.small import adjoint_product, with_diagonal_below
 from sketchla.rows import blas_threads, in_memory
 from sketchla.rows.summaries import gram_matrix, triangular_factor
 from sketchla.sketches.base import Sketch
 from sketchla.subspace.design import Design, Ranged
-from sketchla.subspace.echelon import echelon
 from sketchla.subspace.factor import (
     Factor,
     Start,
     Unsuitable,
-    attach_null_space,
+    attach_dropped,
     check_weak_directions,
     null_level,
 )
@@ -25,6 +25,10 @@ from sketchla.subspace.whitener import Whitener
 
 def robust_svd(a: Array) -> tuple[Array, Array, Array]:
     """Return the thin SVD, by the slower driver where the fast one does not converge."""
+    if 0 < a.size < 1 << 12:
+        u, values, vh, failed = blas.lapack_routine("gesdd", a.dtype)(a, 1, 0)
+        if not failed:
+            return u, values, vh
     with blas_threads(1) if a.size < 1 << 17 else blas_threads():
         try:
             u, values, vh = linalg.svd(a, full_matrices=False, check_finite=False)
@@ -42,7 +46,9 @@ def _from_triangle(
         both = with_diagonal_below(both, design.penalty)
     R, projected = both[:, :n] / norms, np.asarray(both[:, n:])
     whitener, dropped = Whitener(R, R), None
-    largest, smallest = whitener.extremes() if R.diagonal().all() else (1.0, 0.0)
+    # A pivot bounds the smallest singular value, so a tiny one spares the estimate.
+    may_be_full = np.abs(R.diagonal()).min() > design.cutoff
+    largest, smallest = whitener.extremes() if may_be_full else (1.0, 0.0)
     if not smallest > 4 * design.cutoff * largest:
         u, values, vh = robust_svd(R)
         rank = int(np.count_nonzero(values > design.cutoff * values[0]))
@@ -65,7 +71,7 @@ def factor_directly(design: Design, b: Ranged | None) -> tuple[Factor, Start | N
         b.vet(b_squares)
     factor, x, dropped = _from_triangle(design, both, norms, "direct")
     if dropped:
-        attach_null_space(factor, *echelon(dropped[0]), dropped[1])
+        attach_dropped(factor, *dropped)
     return factor, Start(x, b_squares) if b else None
 
 
@@ -114,7 +120,7 @@ def factor_by_sketch(
             level = null_level(factor, dropped[0])[0] / dropped[0].shape[1] ** 0.5
             if not level <= 2 * min(design.cutoff, design.default_cutoff) * factor.largest:
                 raise Unsuitable("its sketch lost a direction that is not null")
-            attach_null_space(factor, *echelon(dropped[0]), dropped[1])
+            attach_dropped(factor, *dropped)
         if factor.cond > 3e12:
             check_weak_directions(factor)
     factor.defect = 2 * (len(norms) / sketch.shape[0]) ** 0.5 + 0.1

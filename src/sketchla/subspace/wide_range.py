@@ -20,17 +20,19 @@ from sketchla.subspace.wide_design import WideDesign
 
 def _relative_squares(probes: Array, block: Block) -> tuple[Array, int]:
     norms = block.row_norms()
-    image = np.ascontiguousarray(block.times(probes).dense(probes.dtype).T)
-    image /= np.where(norms > 0, norms, 1)
-    return squared_norms(image.T), int(np.count_nonzero(norms))
+    image, filled = block.beside(block.times(probes), probes.dtype), norms > 0
+    norms[~filled] = 1
+    image /= norms[:, None]
+    return squared_norms(image), int(np.count_nonzero(filled))
 
 
 def rank_holds_for_columns(wide: WideDesign, factor: Factor) -> bool:
     """Tell whether what the rows call null is also null for every column of A at unit norm."""
     if factor.null is None or wide.model.rcond is not None:
         return True
-    basis = factor.null.orthonormal_user_basis()
-    probes = blas.product(basis, fixed_probes(basis.shape[1], 3).astype(basis.dtype))
+    probes = factor.null.orthonormal_user_basis()
+    if probes.shape[1] > 3:
+        probes = blas.product(probes, fixed_probes(probes.shape[1], 3).astype(probes.dtype))
     squares, filled = total(partial(_relative_squares, probes), wide.rows)
     limit = 2e-7 if is_single(wide.model.a.dtype) else 7e-16
     return bool((squares <= limit**2 * filled * squared_norms(probes)).all())
