@@ -342,19 +342,26 @@ def test_a_small_ridge_with_mostly_empty_columns(ridge, dtype, error):
 @pytest.mark.parametrize("shape", [(1600, 505), (505, 1600)])
 @pytest.mark.parametrize("intercept", [False, True])
 @pytest.mark.parametrize(
-    ("flaw", "dtype"), [(None, "D"), ("empty", "d"), ("repeat", "d"), ("nearly a repeat", "d")]
+    ("flaw", "dtype"),
+    [(None, "D"), ("empty", "d"), ("repeat", "d"), ("repeat", "D"), ("many repeats", "d")]
+    + [(gap, "d") for gap in (1e-6, 1e-9, 1e-12)],
 )
-def test_full_rank_is_proven_without_a_factor(monkeypatch, shape, intercept, flaw, dtype):
+def test_rank_is_proven_without_a_factor(monkeypatch, shape, intercept, flaw, dtype):
     monkeypatch.setattr(Costs, "gram", lambda *_, **__: 0.2)
     rng, is_wide = np.random.default_rng(0), shape[0] < shape[1]
     T = sparse.random_array(sorted(shape), density=0.015, dtype=dtype, random_state=rng).toarray()
-    if flaw:
-        T[7] = {"empty": 0, "repeat": 3 * T[8], "nearly a repeat": T[8] + 1e-6 * T[7]}[flaw]
+    if isinstance(flaw, float):
+        T[7] = T[8] + flaw * T[7]
+    elif flaw == "many repeats":
+        T[:20] = 2 * T[20:40] - T[40:60]
+    elif flaw:
+        T[7] = T[8] if flaw == "repeat" else 0
     A, b = T if is_wide else T.T * rng.lognormal(0, 3, len(T)), rng.standard_normal(shape[0])
     options = {"intercept": intercept, "weights": rng.uniform(0.5, 1, len(b))}
     fit = sla.lstsq(sparse.csr_array(A), b, **options)
     truth = sla.lstsq(A, b, method="direct", **options)
-    assert (fit.method == "iterative") == (flaw in (None, "empty")) and fit.rank == truth.rank
+    assert fit.rank == truth.rank
+    assert (fit.method == "iterative") == (not isinstance(flaw, float))
     if fit.method == "iterative":
         assert relative_error(fit.x, truth.x) < 1e-11
         # Sparse columns are not centred, so the condition is that of the sparse factor.

@@ -11,6 +11,7 @@ from scipy import sparse
 from sketchla._types import FLOAT64, Array, DType, double
 from sketchla.kernels.block import Block, squared_norms
 from sketchla.kernels.dense import CompiledDenseBlock, DenseBlock, sketch_matrix
+from sketchla.kernels.tiles import aligned
 
 # Above this share of stored entries, BLAS on a dense tile beats sparse outer products.
 _DENSE_ENOUGH = 0.15
@@ -211,14 +212,33 @@ class CompiledSparseBlock(SparseBlock):
         from sketchla.kernels import sparse_loops as loops
 
         n, k = self.shape[1], x.shape[1]
-        targets = b.dense(double(x.dtype)).T if b else np.zeros((k, 0), x.dtype)
         # Without b the sums do not cancel, and short ones then need no compensation.
         plain = b is None and self.data.nnz < 512 * n
+        if k > 1 and x.dtype.kind != "c":
+            return self._residual_in_lanes(b, x, plain)
+        targets = b.dense(double(x.dtype)).T if b else np.zeros((k, 0), x.dtype)
         sums, squares = np.zeros((k, n, 1 if plain else 2), x.dtype), np.empty(k)
         for c in range(k):
             vectors = np.ascontiguousarray(targets[c]), np.ascontiguousarray(x[:, c])
             squares[c] = loops.residual(*self._arrays, *vectors, sums[c])
         return (sums[:, :, 0] if plain else sums[:, :, 0] + sums[:, :, 1]).T, squares
+
+    def _residual_in_lanes(self, b: Block | None, x: Array, plain: bool) -> tuple[Array, Array]:
+        from sketchla.kernels import simd
+        from sketchla.kernels import sparse_loops as loops
+
+        (n, k), lanes = x.shape, simd.LANES
+        targets = np.ascontiguousarray(b.dense(x.dtype)) if b else np.zeros((self.shape[0], 0))
+        adjoint, squares = np.empty((n, k)), np.empty((1, k + lanes))
+        for first in range(0, k, lanes):
+            own, count = slice(first, first + lanes), min(lanes, k - first)
+            panel, sums = aligned(x.dtype, n, lanes), aligned(x.dtype, n, lanes * (2 - plain))
+            panel[:, :count] = x[:, own]
+            loops.residual_lanes(*self._arrays, targets[:, own], panel, sums, squares[:, first:])
+            adjoint[:, own] = (
+                sums[:, :count] if plain else sums[:, :count] + sums[:, lanes:][:, :count]
+            )
+        return adjoint, squares[0, :k]
 
     def quadratic_forms(self, matrix: Array) -> Array:
         from sketchla.kernels import sparse_loops as loops

@@ -4,7 +4,7 @@ import numpy as np
 
 from sketchla._types import Array
 from sketchla.kernels.jit import kernel
-from sketchla.kernels.simd import prefetch
+from sketchla.kernels.simd import LANES, add, fma, load, prefetch, splat, store, subtract
 
 # An unsigned index spares Numba's test for a negative one, which costs a third of these loops.
 _at = np.uint64
@@ -103,6 +103,29 @@ def residual(starts: Array, columns: Array, data: Array, b: Array, x: Array, sum
             sums[j, 0] = after
             sums[j, 1] += term - (after - before)
     return squares
+
+
+@kernel
+def residual_lanes(
+    starts: Array, columns: Array, data: Array, b: Array, x: Array, sums: Array, squares: Array
+) -> None:
+    """The same for real entries and a vector of right-hand sides. Rounding follows each sum."""
+    total = splat(0.0)
+    for i in range(starts.size - 1):
+        first, end = _at(starts[i]), _at(starts[i + 1])
+        r = load(b, i, 0, b.shape[1])
+        for p in range(first, end):
+            r = fma(splat(-data[p]), load(x, columns[p], 0, LANES), r)
+        total = fma(r, r, total)
+        for p in range(first, end):
+            j, value = columns[p], splat(data[p])
+            before = load(sums, j, 0, LANES)
+            after = fma(value, r, before)
+            store(sums, j, 0, LANES, after)
+            if sums.shape[1] > LANES:
+                lost = fma(value, r, subtract(before, after))
+                store(sums, j, LANES, LANES, add(load(sums, j, LANES, LANES), lost))
+    store(squares, 0, 0, LANES, total)
 
 
 @kernel

@@ -22,7 +22,7 @@ def available() -> bool:
     return has_feature("avx512f")
 
 
-def _aligned(dtype: DType, *shape: int) -> Array:
+def aligned(dtype: DType, *shape: int) -> Array:
     """Return zeros that start on a cache line."""
     size = math.prod(shape) * dtype.itemsize
     raw = np.zeros(size + _LINE, np.uint8)
@@ -32,7 +32,7 @@ def _aligned(dtype: DType, *shape: int) -> Array:
 def _tile(dtype: DType) -> Array:
     from sketchla.kernels.simd import TILE_BYTES, TILE_HEIGHT
 
-    return _aligned(dtype, TILE_HEIGHT, TILE_BYTES // dtype.itemsize)
+    return aligned(dtype, TILE_HEIGHT, TILE_BYTES // dtype.itemsize)
 
 
 @functools.lru_cache(32)
@@ -56,7 +56,7 @@ def image_squares(a: Array, matrix: Array, upper: bool) -> Array:
 
     (m, n), tile = a.shape, _tile(matrix.dtype)
     rows = tile.shape[1]
-    pack, out = _aligned(matrix.dtype, n, rows), np.zeros((1, m + rows))
+    pack, out = aligned(matrix.dtype, n, rows), np.zeros((1, m + rows))
     loops.image_squares(a, matrix, upper, pack, tile, _next_lines(a[:rows]), out)
     return out[0, :m]
 
@@ -66,7 +66,7 @@ def add_gram(out: Array, a: Array, dtype: DType) -> None:
     from sketchla.kernels import tile_loops as loops
 
     n, tile, rows = a.shape[1], _tile(dtype), _GRAM_ROWS
-    packs = _aligned(dtype, -(-n // tile.shape[1]), rows, tile.shape[1])
+    packs = aligned(dtype, -(-n // tile.shape[1]), rows, tile.shape[1])
     loops.add_gram(a, packs, tile, _next_lines(a[:rows]), out.T)
 
 
@@ -76,5 +76,5 @@ def add_sketch(out: Array, a: Array, targets: Array, values: Array) -> None:
 
     panels = math.ceil(a.shape[1] / loops.PANEL_COLUMNS)
     width = 8 * math.ceil(a.shape[1] / (8 * panels))
-    rows, panel = (_aligned(out.dtype, length, width) for length in (32, len(out)))
+    rows, panel = (aligned(out.dtype, length, width) for length in (32, len(out)))
     loops.scatter_panels(a, targets, values, rows, panel, _next_lines(a[:32, :width]), out)

@@ -45,13 +45,8 @@ def choose_solver(model: Model, method: str, sides: int | None, rng: Seed) -> So
         # A single ridge fit has no rank to find and no standard errors, so it loses nothing.
         if seconds > (50 * step if model.ridge and once else max(_SLOW_FACTOR, 300 * step)):
             return solver
-        # The attempt gives up early on most matrices that it would not settle in this many steps.
-        steps = int(0.45 * seconds / step)
-        if (
-            once
-            and steps >= 20
-            and not (model.ridge or a.is_dear)
-            and solver.proves_full_rank(steps)
-        ):
+        # The attempt gives up early on most matrices that it would not settle in its time.
+        may_prove = once and seconds > 45 * step and not (model.ridge or a.is_dear)
+        if may_prove and solver.proves_rank(0.45 * seconds):
             return solver
     return _factoring_solver(model, method, k, rng)

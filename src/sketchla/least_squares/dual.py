@@ -24,21 +24,22 @@ FAINT_RIDGE = 1e-8
 
 
 class Dual:
-    """The operator on conj(y), and its diagonal preconditioner. An intercept keeps y off √w."""
+    """The operator on conj(y), and its diagonal preconditioner."""
 
     def __init__(self, design: Design, whole: Block, squares: Array, ridge: float) -> None:
         (m, n), rows = whole.shape, in_memory(whole.columns_as_rows(), design.rows.name)
         self.design, self.transposed, self.ridge = design, Design(rows, Model(rows)), ridge
-        self.ones, diagonal = np.zeros((m, 0)), squares + ridge
+        #: Orthonormal directions that y stays off: √w for an intercept, and any known null space.
+        self.excluded, diagonal = np.zeros((m, 0)), squares + ridge
         if design.has_ones:
             ones = whole.columns(np.array([n - 1])).dense(design.dtype)
-            self.ones = ones / np.sqrt(squared_norms(ones))
+            self.excluded = ones / np.sqrt(squared_norms(ones))
             diagonal[(diagonal == 0) & (ones[:, 0] != 0)] = diagonal.max()
         self.scales = np.where(diagonal > 0, diagonal**-0.5, 0)[:, None]
 
     @classmethod
     def of(cls, design: Design, ridge: float) -> Self | None:
-        """Return the dual where it suits. Without a ridge, use it only on independent rows."""
+        """Return the dual where it suits. Without a ridge, its null space must be excluded."""
         (m, n), rows = design.rows.shape, design.rows
         if n <= 2 * m or not rows.is_sparse or rows.is_dear or (design.units != 1).any():
             return None
@@ -50,22 +51,22 @@ class Dual:
         return None if faint else cls(design, whole, squares, ridge)
 
     def whiten(self, g: Array) -> Array:
-        whitened: Array = projected_off(self.ones, g) * self.scales
+        whitened: Array = projected_off(self.excluded, g) * self.scales
         return whitened
 
     def unwhiten(self, y: Array) -> Array:
-        return projected_off(self.ones, y * self.scales)
+        return projected_off(self.excluded, y * self.scales)
 
     def product(self, y: Array) -> tuple[Array, Array]:
         negated, squares, _ = self.transposed.residual(y)
-        image = projected_off(self.ones, self.ridge * y - negated)
+        image = projected_off(self.excluded, self.ridge * y - negated)
         return image, squares + self.ridge * squared_norms(y)
 
     def start(self, b: Ranged, steps: int) -> Array:
         """Return x with a zero intercept."""
         targets = b.rows.dense(self.design.dtype).conj()
         # Twice, since a large mean leaves its rounding behind.
-        targets = projected_off(self.ones, projected_off(self.ones, targets))
+        targets = projected_off(self.excluded, projected_off(self.excluded, targets))
         first = least = squared_norms(self.whiten(targets))
 
         def finished(_: Array, __: Array, size: Array, ___: Array) -> Array:

@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 
 from sketchla._checks import ConvergenceError
+from sketchla.kernels.small import orthonormal
 from sketchla.least_squares.dual import Dual
-from sketchla.least_squares.full_rank import full_rank_condition
 from sketchla.least_squares.iterative import Diagonal, IterativeSystem
 from sketchla.least_squares.probed_null import probe_null_space
+from sketchla.least_squares.rank_proof import prove_rank
 from sketchla.least_squares.refinement import Accuracy, refine
 from sketchla.least_squares.solvers import (
     Solution,
@@ -45,22 +46,29 @@ class IterativeSolver(Solver):
             if self.model.ridge:
                 self._dual = Dual.of(self._diagonal.design, self.model.ridge)
 
-    def proves_full_rank(self, steps: int) -> bool:
-        """Try to find `rank` and `cond` in a few steps, for a model without a ridge."""
-        design, is_wide = tall_design(self.model), self.model.is_wide
+    def proves_rank(self, seconds: float) -> bool:
+        """Try to find `rank` and `cond` in this time, for a model without a ridge."""
+        design, dual = tall_design(self.model), None
         ones = np.zeros((design.rows.shape[1], 0))
-        if is_wide:
+        if self.model.is_wide:
             self._diagonal = in_range(partial(Diagonal, design))
-            self._dual = Dual.of(design, 0.0)
-            if self._dual is None:
+            dual = self._dual = Dual.of(design, 0.0)
+            if dual is None:
                 return False
-            design, ones = self._dual.transposed, self._dual.ones
-        found = in_range(partial(full_rank_condition, design, ones, steps))
-        if found is None or (is_wide and (design.units != 1).any()):
+            design, ones = dual.transposed, dual.excluded
+        try:
+            proof = in_range(partial(prove_rank, design, ones, seconds))
+        except Unsuitable:
             return False
-        self.rank, self.cond = found
-        # The solution of a tall problem is now unique, so its columns may be scaled.
-        self._diagonal = self._diagonal or Diagonal(design, scaled=True)
+        if dual and (design.units != 1).any():
+            return False
+        self.rank, self.cond = proof.rank, proof.cond
+        if dual is None:
+            # With its null space known, the columns of a tall problem may be scaled.
+            self._diagonal = Diagonal(design, scaled=True)
+            self._diagonal.null = proof.null
+        elif proof.null:
+            dual.excluded = orthonormal(np.hstack([ones, proof.null.orthonormal_user_basis()]))
         return True
 
     def solve(self, b: Rows, accuracy: Accuracy) -> Solution:

@@ -10,7 +10,7 @@ from sketchla.kernels.small import fixed_probes
 from sketchla.least_squares.iterative import Diagonal, IterativeSystem
 from sketchla.least_squares.refinement import accuracy_for, refine
 from sketchla.rows.summaries import product_view
-from sketchla.subspace.design import Ranged
+from sketchla.subspace.design import Design, Ranged
 from sketchla.subspace.echelon import echelon, without_rounding
 from sketchla.subspace.factor import Unsuitable
 from sketchla.subspace.null_space import NullSpace
@@ -25,6 +25,14 @@ def _null_vectors(diagonal: Diagonal, z: Array, steps: int) -> Array:
     refine(system, system.accuracy)
     null: Array = z - system.x
     return null
+
+
+def noisy_null_space(design: Design, norms: Array, basis: Array, noise: float) -> NullSpace:
+    """Return the null space of orthonormal vectors whose entries are off by about `noise`."""
+    basis, pivots = echelon(basis)
+    floor = np.full(len(norms), 30 * noise)
+    basis = without_rounding(basis, pivots, floor)
+    return NullSpace(basis, pivots, design.user_weights(norms), floor, noise)
 
 
 def probe_null_space(diagonal: Diagonal, steps: int) -> NullSpace | None:
@@ -46,8 +54,5 @@ def probe_null_space(diagonal: Diagonal, steps: int) -> NullSpace | None:
         if nullity == 0:
             return None
         if nullity <= count - 2:
-            basis, pivots = echelon(u[:, :nullity])
-            floor = np.full(n, 30 * noise)
-            basis = without_rounding(basis, pivots, floor)
-            return NullSpace(basis, pivots, design.user_weights(diagonal.norms), floor, noise)
+            return noisy_null_space(design, diagonal.norms, u[:, :nullity], noise)
     raise Unsuitable("it is badly scaled and has too large a null space to solve without a factor")

@@ -110,6 +110,8 @@ class Design(Ranged):
         hints = {}
         if k > 1:
             hints = {"row_bytes": 8 * k, "row_flops": 4 * k * rows.entries / max(1, rows.shape[0])}
+            # Each block makes a whole n×k sum, which a short sparse one would not repay.
+            hints["least_rows"] = 32 * len(x) if rows.is_sparse else 1
         gradient, squares = total(partial(_residual, x), *sources, **hints)
         if self.penalty is None:
             return gradient, squares, squares
