@@ -25,7 +25,8 @@ SUITES = {
         *(targets.sketches, targets.leverage, targets.growth, targets.estimators),
         *(outside.dask, outside.files, outside.commands, outside.startup),
         *(gpu.gpu, gpu.gpu_survey),
-        *(survey.shapes, survey.interfaces, survey.others, survey.mixed, survey.gigabytes),
+        *(survey.shapes, survey.interfaces, survey.others, survey.mixed),
+        *(survey.deficient, survey.gigabytes),
         *(quality.distortion, quality.guarantees),
     ]
 }

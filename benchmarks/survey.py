@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from harness import best, compare
-from scipy import fft, linalg
+from scipy import fft, linalg, sparse
 from scipy.sparse.linalg import lsqr
 from targets import qr_leverage, random_csr, scipy_osnap
 
@@ -263,3 +263,28 @@ def mixed():
         X, y = random_csr(m, n, per_row), normal(m, 1)[:, 0]
         label = f"lstsq csr {m:,}×{n:,}"
         versus(label, lambda: sla.lstsq(X, y), "LSQR", lambda: lsqr(X, y, 0, 1e-15, 1e-15))
+
+
+def indicators(m, levels, shares=None):
+    entries = np.ones(m), (np.arange(m), RNG.choice(levels, m, p=shares))
+    return sparse.csr_array(entries, shape=(m, levels))
+
+
+def deficient():
+    """Sparse fits with a null space. Like "iterative", LSQR finds the least norm but no rank."""
+    m, zipf = 300_000, 1 / np.arange(1, 1501)
+    plain = random_csr(m, 5000, 8)
+    for name, parts in {
+        "4 categories, even levels": [indicators(m, 1500) for _ in range(4)],
+        "4 categories, Zipf levels": [indicators(m, 1500, zipf / zipf.sum()) for _ in range(4)],
+        "5 repeated columns": [plain, plain[:, :5]],
+        "100 repeated columns": [plain, plain[:, :100]],
+    }.items():
+        X, y = sparse.hstack(parts, format="csr"), normal(m, 1)[:, 0]
+        for method in ("auto", "iterative"):
+            versus(
+                f"lstsq {m:,}×{X.shape[1]:,}, {name}, {method}",
+                lambda: sla.lstsq(X, y, method=method),
+                "LSQR",
+                lambda: lsqr(X, y, 0, 1e-15, 1e-15),
+            )
