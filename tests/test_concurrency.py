@@ -186,3 +186,14 @@ def test_each_thread_keeps_its_own_limit_where_blas_has_one(monkeypatch, scope):
         first.__exit__()
         other.submit(second.__exit__).result()
         assert (get(), other.submit(get).result()) == (3, before)
+
+
+def test_a_stalled_thread_leaves_its_share_to_the_others():
+    rest_done = threading.Event()
+
+    def task(index, _):
+        if index == 9:
+            rest_done.set()
+        return index if index or rest_done.wait(20) else None
+
+    assert threads.run_tasks(task, 10, 2) == list(range(10))

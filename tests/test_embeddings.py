@@ -121,3 +121,8 @@ def test_stacked_identities_need_n_log_n_draws():
 
     # The chance of covering all with n(ln n + c) draws is about exp(−exp(−c)).
     assert covered(n * (np.log(n) - 1.8)) < 0.1 < 0.9 < covered(n * (np.log(n) + 5))
+
+
+def test_a_seed_keeps_its_sample_of_rows():
+    S = sla.sample_rows(np.vander(np.linspace(0, 1, 200), 3), samples=8, rng=0)
+    assert S.indices.tolist() == [3, 10, 118, 121, 142, 178, 181, 195]

@@ -11,6 +11,7 @@ from reference import dense, relative_error
 from scipy import sparse, stats
 
 import sketchla as sla
+from sketchla.kernels.hashing import hashes, random_order
 from sketchla.products import tolerance
 from sketchla.products.sample import Sample
 from sketchla.sketches.sampling import CappedSampler
@@ -123,6 +124,16 @@ def test_capped_design_has_a_fixed_size_and_keeps_large_terms(sizes, s):
         assert every.sum() == pytest.approx(s)
         assert set(np.flatnonzero(every == 1)) <= set(indices)
         assert_allclose(probabilities, every[indices])
+        variance = (sizes * np.maximum(design.threshold(s) - sizes, 0)).sum()
+        rounding = 1e-13 * design.threshold(s) ** 2
+        assert design.variance_bound(s) == pytest.approx(variance, abs=rounding)
+
+
+def test_the_shuffle_favours_no_order():
+    orders = [tuple(random_order(key, np.ones(4))) for key in hashes(0, np.arange(4800)).tolist()]
+    distinct, counts = np.unique(orders, axis=0, return_counts=True)
+    assert (np.sort(distinct) == np.arange(4)).all() and len(distinct) == 24
+    assert stats.chisquare(counts).pvalue > 1e-5
 
 
 @pytest.fixture
