@@ -388,3 +388,22 @@ def test_proven_rank_keeps_every_digit_of_single_precision(monkeypatch):
     b = rng.standard_normal(2500).astype("f")
     fit, x = sla.lstsq(sparse.csr_array(A), b), np.linalg.lstsq(A.astype(float), b)[0]
     assert fit.method == "iterative" and relative_error(fit.x, x) < 1e-7
+
+
+@pytest.mark.parametrize("power", range(7))
+def test_repeated_columns_share_their_coefficient_in_any_units(power):
+    rng = np.random.default_rng(power)
+    A = rng.standard_normal((60, 6))
+    A[:, 1] = A[:, 0]
+    x = sla.lstsq(A * 2.0 ** (power * np.array([-1, 1, -1, -1, 0, 0])), rng.standard_normal(60)).x
+    assert x[0] * 4**power == pytest.approx(x[1], rel=1e-12, abs=0)
+
+
+@pytest.mark.parametrize("power", range(6))
+def test_repeated_rows_of_any_size_keep_their_route(power):
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        A = rng.standard_normal((30, 1000))
+        A[15:] = A[0]
+        A *= 2.0 ** rng.integers(-power, power + 1, (30, 1))
+        assert sla.lstsq(A, np.ones(30), method="sketch", rng=0).rank == 15

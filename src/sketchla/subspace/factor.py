@@ -15,7 +15,7 @@ from sketchla.subspace.echelon import echelon
 from sketchla.subspace.null_space import NullSpace, PlainNullSpace, clean_null_basis
 from sketchla.subspace.whitener import Whitener
 
-# The condition times the spread of the units: how much a null vector's rounding can be magnified.
+# Rounding in a null vector is magnified by the condition and the units' spread squared.
 _PLAIN_UP_TO = 1e4
 
 
@@ -63,7 +63,8 @@ def cleaned_null_space(factor: Factor, basis: Array, pivots: Array, level: float
 def attach_dropped(factor: Factor, basis: Array, level: float) -> None:
     """Give a factor the orthonormal null vectors that its SVD has dropped."""
     design, weights = factor.design, factor.design.user_weights(factor.norms)
-    if design.zero is None and factor.cond * weights.max() < _PLAIN_UP_TO * weights.min():
+    mild = factor.cond**0.5 * weights.max() < _PLAIN_UP_TO**0.5 * weights.min()
+    if mild and design.zero is None and level <= design.default_cutoff * factor.largest:
         factor.null = PlainNullSpace(basis, weights, level)
     else:
         factor.null = cleaned_null_space(factor, *echelon(basis), level)

@@ -13,7 +13,8 @@ from sketchla.kernels.block import Block, squared_norms
 from sketchla.kernels.dense import DenseBlock
 from sketchla.kernels.small import fixed_probes
 from sketchla.rows import collect, total
-from sketchla.subspace.factor import Factor
+from sketchla.subspace.factor import Factor, exact_null_space
+from sketchla.subspace.null_space import PlainNullSpace
 from sketchla.subspace.qr_route import robust_svd
 from sketchla.subspace.wide_design import WideDesign
 
@@ -35,7 +36,12 @@ def rank_holds_for_columns(wide: WideDesign, factor: Factor) -> bool:
         probes = blas.product(probes, fixed_probes(probes.shape[1], 3).astype(probes.dtype))
     squares, filled = total(partial(_relative_squares, probes), wide.rows)
     limit = 2e-7 if is_single(wide.model.a.dtype) else 7e-16
-    return bool((squares <= limit**2 * filled * squared_norms(probes)).all())
+    holds = bool((squares <= limit**2 * filled * squared_norms(probes)).all())
+    if holds or not isinstance(factor.null, PlainNullSpace):
+        return holds
+    # Its own rounding may be to blame.
+    factor.null = exact_null_space(factor)
+    return rank_holds_for_columns(wide, factor)
 
 
 @dataclass(slots=True)
