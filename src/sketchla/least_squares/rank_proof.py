@@ -156,8 +156,8 @@ def prove_rank(design: Design, ones: Array, seconds: float) -> Proof:
     filled, cond = int(np.count_nonzero(probing.filled)), largest / smallest
     if squared_norms(left)[0] <= _RECOVERED**2:
         return Proof(filled, cond, None)
-    # Iterating has now been seen to work, and a factor with a null space would take twice as long.
-    probing.seconds += 4 * seconds
+    # Iterating has now been seen to work, and a null space would triple a factor's time.
+    probing.seconds += 10 * seconds
     basis = probing.null_basis(left, smallest)
     level = float(np.sqrt(probing.product(basis)[1].sum()))
     if not (level <= design.default_cutoff * largest and singular_values(basis)[-1] > 0.9):
