@@ -10,7 +10,7 @@ import numpy as np
 
 from sketchla._types import Array
 from sketchla.kernels.block import Block, squared_norms
-from sketchla.kernels.small import projected_off
+from sketchla.kernels.small import orthonormal, projected_off
 from sketchla.least_squares.refinement import conjugate_gradients
 from sketchla.rows import in_memory
 from sketchla.rows.summaries import adjoint_times
@@ -26,14 +26,15 @@ FAINT_RIDGE = 1e-8
 class Dual:
     """The operator on conj(y), and its diagonal preconditioner."""
 
+    _with_null: Array | None = None
+
     def __init__(self, design: Design, whole: Block, squares: Array, ridge: float) -> None:
         (m, n), rows = whole.shape, in_memory(whole.columns_as_rows(), design.rows.name)
         self.design, self.transposed, self.ridge = design, Design(rows, Model(rows)), ridge
-        #: Orthonormal directions that y stays off: √w for an intercept, and any known null space.
-        self.excluded, diagonal = np.zeros((m, 0)), squares + ridge
+        self.ones, diagonal = np.zeros((m, 0)), squares + ridge
         if design.has_ones:
             ones = whole.columns(np.array([n - 1])).dense(design.dtype)
-            self.excluded = ones / np.sqrt(squared_norms(ones))
+            self.ones = ones / np.sqrt(squared_norms(ones))
             diagonal[(diagonal == 0) & (ones[:, 0] != 0)] = diagonal.max()
         self.scales = np.where(diagonal > 0, diagonal**-0.5, 0)[:, None]
 
@@ -49,6 +50,15 @@ class Dual:
         squares = features.row_squares()
         faint = 0 < ridge <= FAINT_RIDGE * squares.max()
         return None if faint else cls(design, whole, squares, ridge)
+
+    @property
+    def excluded(self) -> Array:
+        """Orthonormal directions that y stays off: √w for an intercept, and any null space."""
+        return self.ones if self._with_null is None else self._with_null
+
+    def exclude(self, null_basis: Array) -> None:
+        """Keep y off a null space too."""
+        self._with_null = orthonormal(np.hstack([self.ones, null_basis]))
 
     def whiten(self, g: Array) -> Array:
         whitened: Array = projected_off(self.excluded, g) * self.scales

@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 
 from sketchla._checks import ConvergenceError
-from sketchla.kernels.small import orthonormal
 from sketchla.least_squares.dual import Dual
 from sketchla.least_squares.iterative import Diagonal, IterativeSystem
 from sketchla.least_squares.probed_null import probe_null_space
@@ -55,7 +54,7 @@ class IterativeSolver(Solver):
             dual = self._dual = Dual.of(design, 0.0)
             if dual is None:
                 return False
-            design, ones = dual.transposed, dual.excluded
+            design, ones = dual.transposed, dual.ones
         try:
             proof = in_range(partial(prove_rank, design, ones, seconds))
         except Unsuitable:
@@ -68,7 +67,7 @@ class IterativeSolver(Solver):
             self._diagonal = Diagonal(design, scaled=True)
             self._diagonal.null = proof.null
         elif proof.null:
-            dual.excluded = orthonormal(np.hstack([ones, proof.null.orthonormal_user_basis()]))
+            dual.exclude(proof.null.orthonormal_user_basis())
         return True
 
     def solve(self, b: Rows, accuracy: Accuracy) -> Solution:
