@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 from sketchla.rows import fold, source, threads
 
@@ -38,6 +39,13 @@ def large_paths(workers=2, block_bytes=4096):
 @pytest.fixture(params=["plain", "compiled"])
 def both_paths(request):
     with large_paths() if request.param == "compiled" else contextlib.nullcontext():
+        yield
+
+
+@pytest.fixture
+def one_thread():
+    """Threaded LAPACK crawls while another test process holds a core."""
+    with threadpool_limits(1):
         yield
 
 

@@ -346,6 +346,7 @@ def test_a_small_ridge_with_mostly_empty_columns(ridge, dtype, error):
     [(None, "D"), ("empty", "d"), ("repeat", "d"), ("repeat", "D"), ("many repeats", "d")]
     + [(gap, "d") for gap in (1e-6, 1e-9, 1e-12)],
 )
+@pytest.mark.usefixtures("one_thread")
 def test_rank_is_proven_without_a_factor(monkeypatch, shape, intercept, flaw, dtype):
     monkeypatch.setattr(Costs, "gram", lambda *_, **__: 0.2)
     rng, is_wide = np.random.default_rng(0), shape[0] < shape[1]
