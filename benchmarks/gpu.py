@@ -1,8 +1,9 @@
 """PyTorch on CUDA. Each function is one suite, and needs about 60 GB on the card."""
 
 import functools
+import timeit
 
-from harness import best, compare
+from harness import compare
 
 import sketchla as sla
 
@@ -27,7 +28,7 @@ def on_cuda(suite):
 
 def timed(function):
     function()
-    return best(lambda: (function(), torch.cuda.synchronize()))
+    return min(timeit.repeat(lambda: (function(), torch.cuda.synchronize()), number=1, repeat=3))
 
 
 def race(label, ours, peer_name, peer, target=None, note=""):

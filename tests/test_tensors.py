@@ -86,9 +86,9 @@ def test_agreement_with_numpy(put, dtype, rank, both_homes):
 
 def test_rtol_samples(put):
     # A GPU needs a far larger product before sampling pays.
-    shape = (200_000, 4000) if put.device == "cuda" else (40_000, 600)
+    shape = (50_000, 8000) if put.device == "cuda" else (40_000, 600)
     X = torch.rand(shape, device=put.device, generator=torch.Generator(put.device).manual_seed(1))
-    product, truth = sla.gram(put(X), rtol=0.05, rng=0), X.T @ X
+    product, truth = sla.matmul(put(X.T), put(X, "B"), rtol=0.05, rng=0), X.T @ X
     assert not product.exact
     assert (product.value - truth).norm() <= 0.05 * truth.norm()
 
