@@ -98,7 +98,7 @@ def qr_leverage(A):
 
 def weighted_lstsq(A, b, w):
     roots = w.sqrt()[:, None]
-    return torch.linalg.lstsq(torch.cat([A, torch.ones_like(b)], dim=1) * roots, b * roots)
+    return qr_solve(torch.cat([A, torch.ones_like(b)], dim=1) * roots, b * roots)
 
 
 def other_calls(m, n, dtype):
@@ -114,7 +114,7 @@ def other_calls(m, n, dtype):
         "leverage, rtol": (lambda: sla.leverage_scores(A, rtol=0.5), lambda: qr_leverage(A)),
         "sketch_and_solve": (
             lambda: sla.sketch_and_solve(A, b, eps=0.1),
-            lambda: torch.linalg.lstsq(A, b),
+            lambda: qr_solve(A, b),
         ),
         "CountSketch": (lambda: sla.CountSketch(d, m) @ A, lambda: count_sketch(A, d, 1)),
         "OSNAP": (lambda: sla.OSNAP(d, m) @ A, lambda: count_sketch(A, d, 8)),
@@ -150,9 +150,10 @@ def gpu_survey():
     A, b = regression(1_000_000, 300, 1e2, double)
     race_lstsq("lstsq 1,000,000×300 by columns", A.T.contiguous().T, b)
     race_lstsq("lstsq 300×1,000,000", A.T, b[:300])
-    for m, n in [(256, 4_000_000), (1000, 1_000_000), (8000, 50_000)]:
+    for m, n in [(256, 8_000_000), (1000, 1_000_000), (8000, 50_000)]:
         race_product(m, n, single)
     X, Y = (normal(300_000, 2000, dtype=single) for _ in "XY")
     race("matmul of noise", lambda: sla.matmul(X.T, Y, rtol=0.05), "exact", lambda: X.T @ Y)
     other_calls(4_000_000, 64, double)
+    other_calls(2_000_000, 800, double)
     other_calls(500_000, 1000, single)

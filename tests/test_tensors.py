@@ -196,6 +196,13 @@ def test_the_matrix_never_comes_to_the_host(monkeypatch):
     assert max(sizes) <= 2 * len(A)  # the two norms of each term
 
 
+@pytest.mark.parametrize("scale", [1e-25, 1.0, 1e25])
+def test_rough_norms_hold_at_any_scale(put, scale):
+    X = (np.random.default_rng(6).standard_normal((50, 300)) * scale).astype("f")
+    norms = as_rows(put(X), "X").read(0, 50).rough_row_norms()
+    assert_allclose(np.asarray(norms), np.linalg.norm(X.astype(float), axis=1), rtol=1e-6)
+
+
 def test_a_repeated_sketch_rounds_the_same_way(put):
     A, S = put(np.random.default_rng(7).standard_normal((50_000, 9))), sla.OSNAP(40, 50_000, rng=0)
     assert torch.equal(S @ A, S @ A)

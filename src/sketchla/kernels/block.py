@@ -209,6 +209,10 @@ class Block(ABC):
                     norms[doubtful] = np.sqrt(squares) / factors
         return norms
 
+    def rough_row_norms(self) -> Array:
+        """Return `row_norms`, or norms that are good to the entries' own precision if quicker."""
+        return self.row_norms()
+
     def triangle(self, b: "Block | None") -> Array:
         """Return [R, Qᴴb] from the QR of A: n rows, in double precision and Fortran order."""
         (m, n), dtype = self.shape, double(self.dtype)

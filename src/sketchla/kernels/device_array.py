@@ -37,7 +37,8 @@ def to_device(value: Any, device: Any, dtype: Any = None) -> Any:
     if array.dtype.kind == "u":
         array = array.view(f"i{array.itemsize}")
     if array.ndim:
-        return torch.from_numpy(array).to(device)
+        # CUDA stages the bytes at once, so the copy need not wait for earlier work.
+        return torch.from_numpy(array).to(device, non_blocking=device.type == "cuda")
     return torch.full((), array.item(), dtype=torch_type(array.dtype), device=device)
 
 
@@ -73,6 +74,12 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
         """Return an array or a number as a tensor on this device."""
         return to_device(value, self.tensor.device, dtype)
 
+    def _word(self, value: Any, dtype: DType) -> Any:
+        """Return an operand; a single whole number stays Python's, which spares a launch."""
+        if dtype.kind in "iu" and isinstance(value, int | np.integer):
+            return (int(value) + 2**63) % 2**64 - 2**63
+        return self.operand(value, dtype)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(to_host(self.tensor).view(self.dtype), dtype, copy=copy)
 
@@ -86,7 +93,8 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
             types = [getattr(value, "dtype", type(value)) for value in inputs]
             wanted = (None,) * len(inputs) + (options.pop("dtype", None),)
             *types, dtype = ufunc.resolve_dtypes((*types, None), signature=wanted)
-            operands = map(self.operand, inputs, types)
+            convert = self._word if ufunc.__name__ in _ON_WORDS else self.operand
+            operands = self.operand(inputs[0], types[0]), *map(convert, inputs[1:], types[1:])
             if out is inputs[0] and out.dtype == dtype and ufunc.__name__ in _ALIKE:
                 function(*operands, out=out.tensor)
                 return out
@@ -194,6 +202,7 @@ def _ldexp(values: Any, exponents: Any) -> Any:
     return values
 
 
+_ON_WORDS = {"add", "multiply", "bitwise_and", "bitwise_or", "right_shift", "equal"}
 _ALIKE = [
     *("add", "subtract", "multiply", "divide", "negative", "absolute", "square", "sqrt", "hypot"),
     *("minimum", "maximum", "isfinite", "less", "less_equal", "greater", "greater_equal"),

@@ -133,6 +133,15 @@ class TensorBlock(Block):
     def row_squares(self) -> Array:
         return wrap(squares(self._as(self.dtype), 1))
 
+    def rough_row_norms(self) -> Array:
+        # PyTorch adds in double precision only from a copy, which takes five times as long.
+        if is_single(self.dtype) and len(self.data):
+            norms = torch.linalg.vector_norm(self._as(self.dtype), dim=1)
+            least, largest = torch.stack(norms.aminmax()).tolist()
+            if least > 1e-12 and largest < 1e15:
+                return wrap(norms.double())
+        return self.row_norms()
+
     def column_squares(self) -> Array:
         return to_host(squares(self._as(self.dtype), 0))
 

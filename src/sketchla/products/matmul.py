@@ -34,7 +34,7 @@ def _by_tolerance(operands: Operands, rtol: float, confidence: float, rng: Seed)
     search = Search(operands.terms, operands.dtype, rtol, confidence)
     if not search.timing.worth_trying(rtol):
         return _exact(operands, None, rtol)
-    sizes = operands.terms.scan()
+    sizes = operands.terms.scan(rough=True)
     found = search.run(sizes, read_rng(rng))
     if found is None:
         return _exact(operands, sizes, rtol)

@@ -1,6 +1,7 @@
 """A product as a sum of terms: row j of `left`, as a column, times row j of `right`."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -50,8 +51,8 @@ def frobenius(matrix: Array) -> float:
     return float(np.sqrt(in_memory(matrix.ravel(order="K")[None]).read(0, 1).row_squares()[0]))
 
 
-def _norms(*blocks: Block) -> Array:
-    return np.stack([block.row_norms() for block in blocks]).T
+def _norms(rough: bool, *blocks: Block) -> Array:
+    return np.stack([block.rough_row_norms() if rough else block.row_norms() for block in blocks]).T
 
 
 def _add_cross(sums: list[Array], _: int, left: Block, right: Block) -> None:
@@ -98,9 +99,12 @@ class Terms:
         """The work for one term, in operations at the speed of BLAS."""
         return pair_flops(self.sources[0], self.sources[-1]) / (1 + self.is_gram)
 
-    def scan(self) -> Sizes:
-        """Measure every term in one pass, refusing NaN and infinity."""
-        norms = per_row(_norms, *self.sources, least_rows=8192).T
+    def scan(self, *, rough: bool = False) -> Sizes:
+        """Measure every term in one pass, refusing NaN and infinity.
+
+        `rough` sizes may differ from one device to another in single precision's last digits.
+        """
+        norms = per_row(partial(_norms, rough), *self.sources, least_rows=8192).T
         for rows, own in zip(self.sources, norms, strict=True):
             if not own.max(initial=0) < np.inf:
                 raise why_not_finite(f"a norm in {rows.name}", rows)

@@ -22,8 +22,7 @@ class Timing:
         self._fixed = 4e-4 + terms.count * 1.2e-8
         self._sorting = terms.count * 1.5e-8
         if self._on_gpu:
-            # Norms need a copy in double precision, and many short steps wait for the host.
-            self.scan *= 4 if is_single(terms.dtype) else 1
+            # Many short steps wait for the host.
             self._fixed, self._sorting = 4e-3, 2e-3 + terms.count * 5e-10
         if any(rows.is_dear for rows in terms.sources):
             self._fixed += self.scan

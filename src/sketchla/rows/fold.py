@@ -52,7 +52,10 @@ class Fold:
 def _block_rows(fold: Fold, sources: Sequence[Rows], stored_bytes: float) -> int:
     """Choose the length of a block, given the bytes that the sources store for each row."""
     if any(source.on_device for source in sources):
-        return max(fold.least_rows, int(DEVICE_BLOCK_BYTES / (stored_bytes + fold.row_bytes)))
+        # Each block costs some launches, and copies that must stay small beside the input.
+        share = stored_bytes * sources[0].shape[0] / 16
+        size = min(max(share, DEVICE_BLOCK_BYTES), 4 * DEVICE_BLOCK_BYTES)
+        return max(fold.least_rows, int(size / (stored_bytes + fold.row_bytes)))
     views = sources[0].is_zero_copy
     rows = max(1, int((BLOCK_BYTES if views else COPIED_BLOCK_BYTES) / stored_bytes))
     if fold.row_bytes:
