@@ -23,7 +23,7 @@ class Timing:
         self._sorting = terms.count * 1.5e-8
         if self._on_gpu:
             # Many short steps wait for the host.
-            self._fixed, self._sorting = 4e-3, 2e-3 + terms.count * 5e-10
+            self._fixed, self._sorting = 1.5e-2, 2e-3 + terms.count * 5e-10
         if any(rows.is_dear for rows in terms.sources):
             self._fixed += self.scan
 
