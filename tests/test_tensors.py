@@ -132,7 +132,8 @@ def test_a_device_draws_the_same_entries(device, key):
     span = 2**33, 2**33 + 999
     for d, nnz, banded in [(9, 8, False), (2**31 - 1, 3, False), (2**31 - 1, 3, True)]:
         there, here = (
-            hashing.sparse_entries(key, *span, d, nnz, banded, False, like) for like in (home, None)
+            hashing.sparse_entries(key, *span, d, nnz, banded=banded, compiled=False, home=like)
+            for like in (home, None)
         )
         assert not isinstance(there[0], np.ndarray)
         np.testing.assert_equal(tuple(map(np.asarray, there)), here)

@@ -51,7 +51,7 @@ def times_power_of_two(values: Array, exponents: Array | int) -> Array:
         out.real[...] = times_power_of_two(values.real, exponents)
         out.imag[...] = times_power_of_two(values.imag, exponents)
         return out
-    # A product is ten times as fast, where the powers are few and in range.
+    # A product is quicker, where the powers are few and in range.
     if values.size > 1000 > np.size(exponents) and np.abs(exponents).max() < 1000:
         scaled: Array = values * np.ldexp(1.0, exponents)
         return scaled

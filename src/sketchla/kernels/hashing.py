@@ -75,6 +75,7 @@ def sparse_entries(
     stop: int,
     d: int,
     nnz: int,
+    *,
     banded: bool,
     compiled: bool,
     home: Any = None,

@@ -235,9 +235,9 @@ class CompiledSparseBlock(SparseBlock):
             panel, sums = aligned(x.dtype, n, lanes), aligned(x.dtype, n, lanes * (2 - plain))
             panel[:, :count] = x[:, own]
             loops.residual_lanes(*self._arrays, targets[:, own], panel, sums, squares[:, first:])
-            adjoint[:, own] = (
-                sums[:, :count] if plain else sums[:, :count] + sums[:, lanes:][:, :count]
-            )
+            adjoint[:, own] = sums[:, :count]
+            if not plain:
+                adjoint[:, own] += sums[:, lanes : lanes + count]
         return adjoint, squares[0, :k]
 
     def quadratic_forms(self, matrix: Array) -> Array:

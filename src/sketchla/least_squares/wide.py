@@ -78,11 +78,11 @@ class FactoredWideSystem(WideSystem):
 
     def _start_from_q(self) -> None:
         """Starting from Q rather than from Aᴴy saves two rounds, which cost more than a QR."""
-        t, b, null = self.design.rows.dense(self.design.dtype), self.b, self.factor.null
-        if null:
+        t, b = self.design.rows.dense(self.design.dtype), self.b * self.units
+        if null := self.factor.null:
             kept = self.factor.whitener.basis / self.norms
             t, b = t @ kept, adjoint_product(kept, null.remove_from_user(b))
-        self.x[: len(b)] = b if null else b * self.units
+        self.x[: len(b)] = b
         mode = "C" if t.dtype.kind == "c" else "T"
         self.x = blas.lapack_routine("gels", t.dtype)(t, self.x, mode, overwrite_b=True)[1]
 

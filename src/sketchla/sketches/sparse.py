@@ -27,8 +27,10 @@ class SparseSketch(ColumnSketch):
         super().__init__(d, m, rng=rng)
 
     def _draw(self, start: int, count: int, large: bool, home: Any = None) -> tuple[Array, Array]:
-        span = start, start + count
-        return sparse_entries(self.key, *span, self.shape[0], self.nnz, self._banded, large, home)
+        d, stop = self.shape[0], start + count
+        return sparse_entries(
+            self.key, start, stop, d, self.nnz, banded=self._banded, compiled=large, home=home
+        )
 
     @property
     def _is_large(self) -> bool:
