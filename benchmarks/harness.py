@@ -7,12 +7,12 @@ import tracemalloc
 import numpy as np
 
 
-def best(function, repeats=3):
-    """Return the least time of a few calls, in seconds."""
+def best(function, repeats=3, pause_from=0.005):
+    """Return the least time of a few calls, in seconds; with pauses, unless a call is brief."""
     times = []
     time.sleep(0.15)
     for _ in range(repeats):
-        if times and times[0] > 0.005:
+        if times and times[0] > pause_from:
             time.sleep(0.15)  # lets the BLAS threads of the call before stop spinning
         start = time.perf_counter()
         function()

@@ -137,7 +137,9 @@ def products():
     for m, n in [(256, 5000), (256, 40_000), (256, 400_000), (1000, 100_000), (2000, 2000)]:
         for order, X in orders(RNG.standard_normal((n, m))):
             Y = RNG.standard_normal((n, m))
-            ours, exact = best(lambda: sla.matmul(X.T, Y, rtol=0.05)), best(lambda: X.T @ Y)
+            # The first shape takes about 5 ms, and both sides must start equally cold.
+            ours = best(lambda: sla.matmul(X.T, Y, rtol=0.05), pause_from=0)
+            exact = best(lambda: X.T @ Y, pause_from=0)
             compare(f"matmul of noise, m {m:,}, n {n:,} {order}", ours, "exact", exact, 0.8)
 
 

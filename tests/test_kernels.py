@@ -102,6 +102,12 @@ def test_tiles(order, stored, working, m, n, k):
         upper = len(matrix.T) == n and not np.tril(matrix, -1).any()
         squares = tiles.image_squares(a, np.asfortranarray(matrix, working), upper)
         np.testing.assert_array_equal(squares, ((exact @ matrix) ** 2).sum(axis=1))
+    for transposed in (False, True) if m else ():
+        big = exact.T if transposed else exact
+        thin = rng.integers(-9, 10, (big.shape[1], 3 * k)).astype(float)
+        product, squares = tiles.thin_product(a, thin, transposed)
+        np.testing.assert_array_equal(product, big @ thin)
+        np.testing.assert_array_equal(squares, (exact**2).sum(axis=1))
     gram = np.ones((n, n), order="F")
     tiles.add_gram(gram, a, working)
     np.testing.assert_array_equal(gram, 1 + np.triu(exact.T @ exact))

@@ -195,8 +195,11 @@ class Block(ABC):
 
     def row_norms(self) -> Array:
         """Return each row's norm at any scale; it is not finite where the row is not."""
-        norms = self.row_squares()
-        np.sqrt(norms, out=norms)
+        return self._guarded_norms(self.row_squares())
+
+    def _guarded_norms(self, squares: Array) -> Array:
+        """Take the roots of `row_squares` in place, and measure again what left the range."""
+        norms: Array = np.sqrt(squares, out=squares)
         ordinary = norms.min(initial=1) > 1e-140 and norms.max(initial=1) < 1e140
         if not (ordinary or is_single(self.dtype)):
             doubtful = np.flatnonzero(~((norms > 1e-140) & (norms < 1e140)))

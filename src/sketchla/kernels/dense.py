@@ -134,6 +134,11 @@ class DenseBlock(Block):
             return type(self)(blas.times_upper(self.data, matrix))
         return type(self)(blas.product(self.dense(matrix.dtype), matrix))
 
+    def thin_product(self, thin: Array, *, transposed: bool = False) -> tuple[Array, Array]:
+        """Return A·thin or Aᵀ·thin in double precision, and the `row_norms`."""
+        a = self.dense(double(self.dtype))
+        return blas.product(a.T if transposed else a, thin), self.row_norms()
+
     def adjoint(self, b: Block) -> tuple[Array, Array]:
         dtype = double(self.dtype)
         return pairwise_adjoint(self.dense(dtype), b.dense(dtype)), b.column_squares()
@@ -250,6 +255,12 @@ class CompiledDenseBlock(DenseBlock):
         if self._suits_tiles(matrix.dtype, tiles.IMAGE_COLUMNS):
             return tiles.image_squares(self.data, np.asfortranarray(matrix), upper)
         return super().image_squares(matrix, upper=upper)
+
+    def thin_product(self, thin: Array, *, transposed: bool = False) -> tuple[Array, Array]:
+        if "c" in (self.dtype.kind, thin.dtype.kind) or not tiles.available():
+            return super().thin_product(thin, transposed=transposed)
+        product, squares = tiles.thin_product(self.data, thin, transposed)
+        return product, self._guarded_norms(squares)
 
     def adjoint(self, b: Block) -> tuple[Array, Array]:
         return Block.adjoint(self, b) if b.shape[1] <= _FUSED_UP_TO else super().adjoint(b)

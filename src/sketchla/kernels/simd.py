@@ -180,9 +180,17 @@ multiply = _lanewise("fmul")
 
 @_operation
 def tile_product(
-    _: Any, left: Any, right: Any, out: Any, source: Any, ahead: Any, done: Any, steps: Any
+    _: Any,
+    left: Any,
+    right: Any,
+    out: Any,
+    source: Any,
+    ahead: Any,
+    done: Any,
+    steps: Any,
+    adding: Any,
 ) -> Any:
-    """out = rightᵀ·left, for contiguous `left` and `out` that are `TILE_BYTES` wide.
+    """Store rightᵀ·left in a tile of `out`, or add it, for `TILE_BYTES` of each row of `left`.
 
     `right` has any strides and at most `TILE_HEIGHT` columns. Meanwhile the bytes at `source` plus
     the offsets `ahead` are fetched, evenly over `steps` rows of `left`, of which `done` are behind.
@@ -197,8 +205,10 @@ def tile_product(
         vector = ir.VectorType(context.get_value_type(left.dtype), lanes)
         name = f"llvm.fmuladd.v{lanes}f{left.dtype.bitwidth}"
 
-        def place(array: Any, index: Any) -> Any:
-            return builder.gep(builder.bitcast(array.data, vector.as_pointer()), [index])
+        def place(array: Any, row: Any, part: int) -> Any:
+            offset = builder.mul(row, builder.extract_value(array.strides, 0))
+            start = cgutils.pointer_add(builder, array.data, offset, vector.as_pointer())
+            return builder.gep(start, [_I64(part)])
 
         def at_most(value: Any, count: Any) -> Any:
             return _call(builder, "llvm.smin.i64", _I64, value, builder.sub(count, _I64(1)))
@@ -210,25 +220,27 @@ def tile_product(
             for c in range(TILE_HEIGHT)
         ]
         zero = ir.Constant(vector, None)
-        sums = [cgutils.alloca_once_value(builder, zero) for _ in range(TILE_HEIGHT * vectors)]
+        homes = [place(out_, _I64(c), v) for c in range(TILE_HEIGHT) for v in range(vectors)]
+        firsts = [builder.select(arguments[7], builder.load(at, align=1), zero) for at in homes]
+        sums = [cgutils.alloca_once_value(builder, first) for first in firsts]
         # Offsets for each step, in fixed point.
         pace = builder.sdiv(builder.shl(ahead_.nitems, _I64(20)), arguments[6])
         with cgutils.for_range(builder, builder.extract_value(left_.shape, 0)) as loop:
             line = builder.ashr(builder.mul(builder.add(arguments[5], loop.index), pace), _I64(20))
             offset = builder.load(builder.gep(ahead_.data, [at_most(line, ahead_.nitems)]))
             _fetch(builder, cgutils.pointer_add(builder, source_.data, offset), 2)
-            first = builder.mul(loop.index, _I64(vectors))
-            row = [
-                builder.load(place(left_, builder.add(first, _I64(v))), align=1)
-                for v in range(vectors)
-            ]
+            row = [builder.load(place(left_, loop.index, v), align=1) for v in range(vectors)]
             for c, column in enumerate(columns):
                 entry = cgutils.pointer_add(builder, column, builder.mul(loop.index, down))
-                factor = _repeat(builder, builder.load(entry), lanes)
+                factor = builder.load(entry)
+                if right.dtype != left.dtype:
+                    factor = builder.fpext(factor, vector.element)
+                factor = _repeat(builder, factor, lanes)
                 for part, kept in zip(row, sums[c * vectors :], strict=False):
                     added = _call(builder, name, vector, part, factor, builder.load(kept))
                     builder.store(added, kept)
-        for index, kept in enumerate(sums):
-            builder.store(builder.load(kept), place(out_, _I64(index)), align=1)
+        for kept, home in zip(sums, homes, strict=True):
+            builder.store(builder.load(kept), home, align=1)
 
-    return types.none(left, right, out, source, ahead, types.int64, types.int64), generate
+    counts = types.int64, types.int64
+    return types.none(left, right, out, source, ahead, *counts, types.boolean), generate

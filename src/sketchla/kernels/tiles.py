@@ -5,13 +5,16 @@ import math
 
 import numpy as np
 
-from sketchla._types import Array, DType
+from sketchla._types import FLOAT64, Array, DType
+from sketchla.kernels.blas import has_contiguous_rows
 
 _LINE = 64
 _GRAM_ROWS = 256
 #: Narrower blocks leave most of a tile empty; the packs of wider ones leave the cache.
 GRAM_COLUMNS = range(16, 700)
 IMAGE_COLUMNS = range(16, 2000)
+#: A thin matrix is multiplied this many columns at a time.
+THIN_COLUMNS = 24
 
 
 @functools.cache
@@ -68,6 +71,33 @@ def add_gram(out: Array, a: Array, dtype: DType) -> None:
     n, tile, rows = a.shape[1], _tile(dtype), _GRAM_ROWS
     packs = aligned(dtype, -(-n // tile.shape[1]), rows, tile.shape[1])
     loops.add_gram(a, packs, tile, _next_lines(a[:rows]), out.T)
+
+
+@functools.lru_cache(32)
+def _patch_lines(patch: tuple[int, int], length: int, step: int, itemsize: int) -> Array:
+    """Return the offsets of a coming patch: further along long rows, or below on short ones."""
+    lines = step * np.arange(patch[0])[:, None] + np.arange(0, patch[1] * itemsize, _LINE)
+    if length * itemsize < 5000:
+        return (lines + patch[0] * step).ravel()
+    return (lines + 2 * patch[1] * itemsize).ravel("F")
+
+
+def thin_product(a: Array, thin: Array, transposed: bool) -> tuple[Array, Array]:
+    """Return a·thin or aᵀ·thin in float64, and a's squared row norms, from one read of a."""
+    from sketchla.kernels import tile_loops as loops
+
+    by_rows = has_contiguous_rows(a)
+    stored, flipped = (a, transposed) if by_rows else (a.T, not transposed)
+    length, k = a.shape[transposed], thin.shape[1]
+    width = k + -k % THIN_COLUMNS
+    out = aligned(FLOAT64, length + 8, width)
+    if k < width or not (thin.dtype == FLOAT64 and thin.flags.c_contiguous):
+        given, thin = thin, aligned(FLOAT64, len(thin), width)
+        thin[:, :k] = given
+    patch, squares = (32, 64) if flipped else (8, 128), np.zeros((1, len(a) + 8))
+    ahead = _patch_lines(patch, stored.shape[1], stored.strides[0], a.itemsize)
+    loops.add_thin_product(stored, flipped, thin, patch, ahead, out, by_rows, squares)
+    return out[:length, :k], squares[0, : len(a)]
 
 
 def add_sketch(out: Array, a: Array, targets: Array, values: Array) -> None:

@@ -34,10 +34,9 @@ def _by_tolerance(operands: Operands, rtol: float, confidence: float, rng: Seed)
     search = Search(operands.terms, operands.dtype, rtol, confidence)
     if not search.timing.worth_trying(rtol):
         return _exact(operands, None, rtol)
-    sizes = operands.terms.scan(rough=True)
-    found = search.run(sizes, read_rng(rng))
+    found = search.run(read_rng(rng))
     if found is None:
-        return _exact(operands, sizes, rtol)
+        return _exact(operands, search.sizes, rtol)
     return sampled_product(*found, operands.presenter(), operands.dtype)
 
 

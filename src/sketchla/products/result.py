@@ -24,9 +24,10 @@ class Product:
         The estimated ‖value − AB‖ in the Frobenius norm: a typical size, not a bound. It is None
         with ``sketch=``. With ``balanced=True`` it is measured after the scaling.
     samples : int
-        The terms that were used, or the rows of the sketch.
+        The terms that were added up, or the rows of the sketch. With `rtol`, each direction that
+        was summed exactly counts as one.
     exact : bool
-        Whether every term was used.
+        Whether nothing was left to chance.
 
     Examples
     --------
@@ -47,7 +48,7 @@ class Product:
     def standard_errors(self) -> Any:
         """Return the estimated standard error of each entry, in the value's own units.
 
-        An entry that only a few rare terms feed gets zero if none of them was drawn.
+        The error of an entry that only a few rare terms feed is missed if none of them was drawn.
 
         Returns
         -------

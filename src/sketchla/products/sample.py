@@ -10,8 +10,8 @@ from sketchla.kernels.block import Block, reciprocal_power_of_two
 from sketchla.products.terms import Sizes, Terms, frobenius
 from sketchla.rows import gather, in_memory
 
-# Where the mean term explains less than this share of the variance, a subsample measures it.
-_SMALL_SHARE = 0.2
+#: Where the mean term explains less than this share of the variance, a subsample measures it.
+SMALL_SHARE = 0.2
 SUBSAMPLE = 256
 
 
@@ -73,14 +73,22 @@ class Sample:
             blocks = [*blocks[:-1], last.scaled(last.dtype, rows=scales)]
         return Terms(tuple(map(in_memory, blocks))).add_up(dtype)
 
-    def inner_products(self, rows: Array | slice) -> Array:
-        """Return the real inner products of some terms with each other."""
-        grams = [
+    def grams(self, rows: Array | slice) -> list[Array]:
+        """Return the inner products of some terms' factors, for each source."""
+        return [
             Terms((in_memory(block.take(rows)).transposed(),)).add_up(block.dtype)
             for block in self.blocks
         ]
+
+    @staticmethod
+    def products_from(grams: list[Array]) -> Array:
+        """Return the real inner products of those terms with each other."""
         products = (grams[0] * (grams[1] if grams[1:] else grams[0].conj())).real
         return np.asarray(products, FLOAT64)
+
+    def inner_products(self, rows: Array | slice) -> Array:
+        """Return the real inner products of some terms with each other."""
+        return self.products_from(self.grams(rows))
 
     def subsample(self) -> Array:
         """Return a few of the terms that were left to chance, spread with no period."""
@@ -125,7 +133,7 @@ class Sample:
                 ) / pairs
                 own = np.square(chance * self.sizes).sum()
                 mean_squares = own + cosine * ((chance * self.sizes).sum() ** 2 - own)
-                if abs(cosine) < _SMALL_SHARE:
+                if abs(cosine) < SMALL_SHARE:
                     return float(self._variance(squares, mean_squares))
         return float(self._variance(squares, frobenius(self.total(chance)) ** 2))
 

@@ -1,5 +1,6 @@
 """A product as a sum of terms: row j of `left`, as a column, times row j of `right`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -104,7 +105,10 @@ class Terms:
 
         `rough` sizes may differ from one device to another in single precision's last digits.
         """
-        norms = per_row(partial(_norms, rough), *self.sources, least_rows=8192).T
+        return self.sizes_from(per_row(partial(_norms, rough), *self.sources, least_rows=8192).T)
+
+    def sizes_from(self, norms: Sequence[Array]) -> Sizes:
+        """Return the sizes, given the row norms of each source, refusing NaN and infinity."""
         for rows, own in zip(self.sources, norms, strict=True):
             if not own.max(initial=0) < np.inf:
                 raise why_not_finite(f"a norm in {rows.name}", rows)

@@ -1,8 +1,12 @@
 """The cost model of a product. A wrong guess costs time, never accuracy."""
 
 from sketchla._types import DType, is_single
+from sketchla.kernels import tiles
 from sketchla.products.terms import Terms
 from sketchla.subspace.costs import costs_of
+
+#: After deflation this many terms cost little, and give each entry a sound standard error.
+LEAST_DEFLATED = 512
 
 
 class Timing:
@@ -35,9 +39,24 @@ class Timing:
         """Drawing s terms and comparing them in pairs."""
         return self._fixed + s * (self._fetch + s * (self._entries / (2 * self._flops) + 8e-9))
 
-    def sample(self, s: int) -> float:
-        """Drawing s terms and adding them up."""
-        return self.pilot(256) + s * (self._rate(self._dtype) + self._fetch)
+    def sample(self, s: int, *, aligned: bool = False) -> float:
+        """Drawing s terms and adding them up: twice, for the error, if they are much alike."""
+        return self.pilot(256) + s * ((1 + aligned) * self._rate(self._dtype) + self._fetch)
+
+    def probe(self, t: int) -> float:
+        """Drawing t terms without a scan, and finding their leading directions."""
+        return self.pilot(t) - self._fixed + t * self._fetch + 1e-3 + t**3 * 2e-11
+
+    def deflated(self, k: int, s: int) -> float:
+        """A scan that also sums along k directions, and then a sample of s terms."""
+        flops = 4.0 * self.terms.count * self._entries / len(self.terms.sources)
+        is_complex = self.terms.dtype.kind == "c"
+        if is_complex or not tiles.available():
+            scan = 2 * self.scan + flops * k * (4 if is_complex else 1) / self._flops
+        else:
+            scan = 0.3 * self.scan + flops * (k + -k % tiles.THIN_COLUMNS) / self._flops
+        scan = max(scan, self.scan) + self.terms.count * 5e-8
+        return scan + self.sample(max(s + s // 4, LEAST_DEFLATED))
 
     def worth_trying(self, rtol: float) -> bool:
         """Tell whether finding out that sampling cannot pay would cost little."""

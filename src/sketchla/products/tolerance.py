@@ -1,8 +1,8 @@
 """Sampling until a relative error is met with a given confidence.
 
-Under the capped optimal rule every term that is left to chance has the same norm τ, so the error
-is a sum of bounded vectors and nearly Gaussian whatever the input. A pilot proposes a size. The
-sample is then accepted only if its own error bound is within `rtol` of its own lower bound on ‖AB‖.
+Under the capped optimal rule no term that is left to chance has a norm above τ, so the error is a
+sum of bounded vectors and nearly Gaussian whatever the input. A pilot proposes a size. The sample
+is then accepted only if its own error bound is within `rtol` of its own lower bound on ‖AB‖.
 """
 
 import bisect
@@ -13,9 +13,11 @@ import numpy as np
 from scipy import special
 
 from sketchla._types import EPS, EPS32, Array, DType, double, is_single, single
-from sketchla.products.sample import Sample
-from sketchla.products.terms import Sizes, Terms, frobenius
-from sketchla.products.timing import Timing
+from sketchla.products.deflation import Deflation
+from sketchla.products.directions import plan_deflation
+from sketchla.products.sample import SMALL_SHARE, Sample
+from sketchla.products.terms import Terms, frobenius
+from sketchla.products.timing import LEAST_DEFLATED, Timing
 from sketchla.sketches.sampling import CappedSampler
 
 _LEAST_SAMPLES = 64
@@ -25,7 +27,7 @@ _PILOT_MARGIN = 2.0
 
 @dataclass(slots=True)
 class Spread:
-    """The shape of the error's covariance Σ, in units of the variance of orthogonal terms."""
+    """The shape of the error's covariance Σ, as a share of that of orthogonal terms of norm τ."""
 
     #: The estimated trace of Σ, and Σ(1 − π) over the sample that gave it.
     share: float
@@ -37,13 +39,16 @@ class Spread:
     overlap_variance: float | None = None
 
     @classmethod
-    def of(cls, share: float, sample: Sample, rows: Array, products: Array) -> "Spread":
-        """Estimate it from the variance's share and the inner products of some terms."""
+    def of(
+        cls, sample: Sample, threshold: float, variance: float, rows: Array, products: Array
+    ) -> "Spread":
+        """Estimate it from τ, the variance and some terms' inner products, in the sample's unit."""
         t, mass = len(rows), max(float(sample.chance.sum()), 1e-9)
+        share = min(1.0, variance / (mass * threshold**2 or 1))
         weights = sample.chance[rows] / max(sample.chance[rows].sum(), 1e-300)
         if t < 32 or np.square(weights).sum() > 1 / 16:
             return cls(share, mass)
-        centred = products / sample.sizes[rows].max() ** 2
+        centred = products / threshold**2
         means = np.einsum("ij,j->i", centred, weights)
         offsets = means - means @ weights
         roots = np.sqrt(weights)
@@ -62,8 +67,8 @@ class Spread:
 
     def traces(self, z: float) -> tuple[float, float, float]:
         """Bound the trace of Σ, its largest eigenvalue and the trace of Σ², at z deviations."""
-        # The trace is 1 − ‖mean term‖²/τ². A term strays at most 2τ from the mean, so rare strays
-        # that went unseen move the mean by little.
+        # The trace is at most 1 − ‖mean term‖²/τ². A term strays at most 2τ from the mean, so rare
+        # strays that went unseen move either by little.
         slack = z * math.sqrt(self.share / self.mass) + 2 * z * z / self.mass
         trace = 1 - max(math.sqrt(1 - self.share) - slack, 0) ** 2
         trace_of_square = min(trace**2, self.trace_of_square)
@@ -88,10 +93,12 @@ class Search:
         # Half the risk is held back for the estimates, and for looking more than once.
         self.risk = (1 - confidence) / 2
         self.dtype = single(dtype) if rtol >= 1e-3 and not terms.is_sparse else double(dtype)
-        self.timing = Timing(terms, self.dtype)
+        self.timing, self._aligned = Timing(terms, self.dtype), False
 
     def _draw(self, s: int, dtype: DType) -> Sample:
         indices, probabilities = self.sampler.draw(s)
+        if self.deflation:
+            return self.deflation.sample(indices, probabilities, dtype)
         return Sample.take(self.terms, self.sizes, indices, probabilities, 1 - probabilities, dtype)
 
     def _bounds(self, s: int, spread: Spread) -> tuple[float, float]:
@@ -129,9 +136,18 @@ class Search:
             return self.sampler.available, False
         return 8 * s, False
 
-    def _spread(self, sample: Sample, variance: float, rows: Array, products: Array) -> Spread:
-        share = min(1.0, variance / (sample.uncentred_variance or 1))
-        return Spread.of(share, sample, rows, products)
+    def _spread(
+        self, s: int, sample: Sample, variance: float, rows: Array, products: Array
+    ) -> Spread:
+        threshold = math.ldexp(self.sampler.threshold(s), self.sizes.exponent - sample.exponent)
+        return Spread.of(sample, threshold, variance, rows, products)
+
+    def _draw_and_choose_type(self, s: int) -> Sample:
+        sample = self._draw(s, double(self.dtype))
+        # The products of so small a column would underflow in single precision.
+        if sample.smallest_peak() <= 1e-12:
+            self.dtype = sample.dtype
+        return sample
 
     def _pilot(self) -> tuple[int, bool]:
         # A larger pilot allows a smaller margin, which matters only if the sum is dear.
@@ -140,46 +156,58 @@ class Search:
         s = next(affordable, 256)
         if 2 * s > self.sampler.available:
             return self.sampler.available, False
-        pilot = self._draw(s, double(self.dtype))
-        # The products of so small a column would underflow in single precision.
-        if pilot.smallest_peak() <= 1e-12:
-            self.dtype = pilot.dtype
+        pilot = self._draw_and_choose_type(s)
         pilot.blocks = [block.scaled(single(block.dtype)) for block in pilot.blocks]
         products = pilot.inner_products(slice(None))
         variance, rows = pilot.paired_variance(products), np.arange(len(products))
         squared_norm = (products.sum() - variance) * 4.0 ** (pilot.exponent - self.sizes.exponent)
+        self._aligned = variance < (1 - SMALL_SHARE) * pilot.uncentred_variance
         free = rows[pilot.chance > 0]
         products = products if len(free) == len(rows) else products[np.ix_(free, free)]
-        return self._next_size(s, squared_norm, self._spread(pilot, variance, free, products))
+        return self._next_size(s, squared_norm, self._spread(s, pilot, variance, free, products))
 
-    def run(self, sizes: Sizes, rng: np.random.Generator) -> tuple[Sample, Array, float] | None:
-        """Return a sample, its sum and its variance; or None where sampling cannot pay."""
-        self.sizes, self.sampler = sizes, CappedSampler(sizes.relative, rng)
+    def _start(self, rng: np.random.Generator) -> tuple[int, bool]:
+        """Scan the terms, and return the first size as `_next_size` does."""
+        plan, self.deflation = plan_deflation(self.terms, self.timing, self.rtol, rng), None
+        if plan.basis is None:
+            self.sizes = self.terms.scan(rough=True)
+        else:
+            self.sizes, self.deflation = Deflation.scan(self.terms, plan.side, plan.basis)
+        self.sampler = CappedSampler((self.deflation or self).sizes.relative, rng)
+        least = LEAST_DEFLATED if self.deflation else 0
+        if plan.needed < least < self.sampler.available:
+            # So small a sample costs no more than a pilot, and serves as one if it falls short.
+            self._draw_and_choose_type(_LEAST_SAMPLES)
+            return least, True
         s, promising = self._pilot()
-        spent = 0.0
+        return max(s, least), promising
+
+    def run(self, rng: np.random.Generator) -> tuple[Sample, Array, float] | None:
+        """Return a sample, its sum and its variance; or None where sampling cannot pay."""
+        s, promising = self._start(rng)
+        spent, whole = 0.0, float(self.sizes.relative.sum())
         while s < self.sampler.available:
-            spent += self.timing.sample(s)
+            spent += self.timing.sample(s, aligned=self._aligned)
             if spent > (0.8 if promising else 0.06) * self.timing.exact:
                 break
             sample = self._draw(s, self.dtype)
             value, rows = sample.total(), sample.subsample()
             products = sample.inner_products(rows)
             variance = sample.variance(value, (rows, products))
-            spread = self._spread(sample, variance, rows, products)
-            unit = 4.0 ** (sample.exponent - sizes.exponent)
+            spread = self._spread(s, sample, variance, rows, products)
+            unit = 4.0 ** (sample.exponent - self.sizes.exponent)
             norm, along = self._bounds(s, spread)
             squared_value = frobenius(value) ** 2 * unit
             # Large terms that cancel leave rounding that the sampling error knows nothing of.
-            rounding = (
-                8 * (EPS32 if is_single(self.dtype) else EPS) * sample.sizes.sum() * unit**0.5
-            )
+            rounding = 8 * (EPS32 if is_single(self.dtype) else EPS) * whole
             if rounding > 0.05 * self.rtol * math.sqrt(squared_value):
                 if not is_single(self.dtype):
                     break
                 self.dtype = double(self.dtype)
                 continue
             if norm + rounding <= self.rtol * (math.sqrt(max(squared_value - norm**2, 0)) - along):
-                return sample, value, variance
+                # Where little is left to chance, the error is mostly rounding.
+                return sample, value, variance + (rounding / 8) ** 2 / unit
             proposed, promising = self._next_size(s, squared_value - variance * unit, spread)
             s = max(proposed, s + s // 4)
         return None
