@@ -7,6 +7,7 @@ from reference import relative_error
 from scipy import sparse
 
 import sketchla as sla
+from sketchla.least_squares import rank_proof
 from sketchla.subspace.costs import Costs
 
 
@@ -89,6 +90,7 @@ def test_a_small_ridge_with_mostly_empty_columns(ridge, dtype, error):
 @pytest.mark.parametrize(
     ("flaw", "dtype"),
     [(None, "D"), ("empty", "d"), ("repeat", "d"), ("repeat", "D"), ("many repeats", "d")]
+    + [("chain", "d"), ("whole chain", "d"), ("whole chain", "D"), ("faint link", "d")]
     + [(gap, "d") for gap in (1e-6, 1e-9, 1e-12)],
 )
 @pytest.mark.usefixtures("one_thread")
@@ -100,6 +102,10 @@ def test_rank_is_proven_without_a_factor(monkeypatch, shape, intercept, flaw, dt
         T[7] = T[8] + flaw * T[7]
     elif flaw == "many repeats":
         T[:20] = 2 * T[20:40] - T[40:60]
+    elif flaw in ("chain", "whole chain"):
+        T[7] = rng.choice([-1, 2] if flaw == "whole chain" else [-1, 2, 1 + 1e-7], 400) @ T[100:500]
+    elif flaw == "faint link":
+        T[7], T[9] = T[8], T[10] + 1e-9 * T[11]
     elif flaw:
         T[7] = T[8] if flaw == "repeat" else 0
     A, b = T if is_wide else T.T * rng.lognormal(0, 3, len(T)), rng.standard_normal(shape[0])
@@ -107,7 +113,7 @@ def test_rank_is_proven_without_a_factor(monkeypatch, shape, intercept, flaw, dt
     fit = sla.lstsq(sparse.csr_array(A), b, **options)
     truth = sla.lstsq(A, b, method="direct", **options)
     assert fit.rank == truth.rank
-    assert (fit.method == "iterative") == (not isinstance(flaw, float))
+    assert flaw == "faint link" or (fit.method == "iterative") == (not isinstance(flaw, float))
     if fit.method == "iterative":
         assert relative_error(fit.x, truth.x) < 1e-11
         # Sparse columns are not centred, so the condition is that of the sparse factor.
@@ -115,6 +121,22 @@ def test_rank_is_proven_without_a_factor(monkeypatch, shape, intercept, flaw, dt
         # The factor scales an empty row after centring it, and the iteration before.
         assert (is_wide and intercept and flaw) or fit.cond == pytest.approx(cond, rel=0.3)
         np.testing.assert_allclose(fit.standard_errors(), truth.standard_errors(), rtol=1e-8)
+
+
+@pytest.mark.parametrize("shortcut", ["local_null_basis", "whole_null_basis"])
+def test_common_null_spaces_take_fewer_passes(monkeypatch, shortcut):
+    monkeypatch.setattr(Costs, "gram", lambda *_, **__: 0.2)
+    rng = np.random.default_rng(0)
+    parts = [np.eye(200)[rng.permutation(3000) % 200] for _ in range(3)]
+    if shortcut == "local_null_basis":
+        parts = [part * rng.standard_normal((3000, 1)) for part in parts]
+        parts.append(0.3 * parts[0][:, :40])
+    A, b = sparse.csr_array(np.hstack(parts)), rng.standard_normal(3000)
+    fit = sla.lstsq(A, b)
+    monkeypatch.setattr(rank_proof, shortcut, lambda *_: None)
+    slow, (x, _, rank, _) = sla.lstsq(A, b), np.linalg.lstsq(A.toarray(), b, rcond=1e-12)
+    assert fit.method == slow.method == "iterative" and fit.passes < slow.passes
+    assert fit.rank == slow.rank == rank and relative_error(fit.x, x) < 1e-13
 
 
 @pytest.mark.parametrize("seconds", [0.008, 0.012, 0.2])

@@ -29,9 +29,10 @@ def _null_vectors(diagonal: Diagonal, z: Array, steps: int) -> Array:
 
 def noisy_null_space(design: Design, norms: Array, basis: Array, noise: float) -> NullSpace:
     """Return the null space of orthonormal vectors whose entries are off by about `noise`."""
-    basis, pivots = echelon(basis)
-    floor = np.full(len(norms), 30 * noise)
-    basis = without_rounding(basis, pivots, floor)
+    filled = np.flatnonzero(basis.any(axis=1))
+    part, pivots = echelon(basis[filled])
+    floor, basis = np.full(len(norms), 30 * noise), np.zeros(basis.shape, basis.dtype)
+    basis[filled], pivots = without_rounding(part, pivots, floor[filled]), filled[pivots]
     return NullSpace(basis, pivots, design.user_weights(norms), floor, noise)
 
 

@@ -14,8 +14,10 @@ from scipy import linalg
 from sketchla._types import EPS, Array
 from sketchla.kernels.block import squared_norms
 from sketchla.kernels.small import fixed_probes, projected_off, singular_values
+from sketchla.least_squares.null_shortcuts import local_null_basis, whole_null_basis
 from sketchla.least_squares.probed_null import noisy_null_space
 from sketchla.least_squares.refinement import conjugate_gradients
+from sketchla.rows import in_memory
 from sketchla.rows.summaries import column_squares
 from sketchla.subspace.costs import costs_of
 from sketchla.subspace.design import Design
@@ -26,6 +28,7 @@ from sketchla.subspace.qr_route import robust_svd
 _RECOVERED = 1e-8
 # Well clear of the rank cutoff in either precision.
 _HIGHEST_CONDITION = 1e4
+_NOT_NULL = "it has weak directions that are not null"
 
 
 @dataclass(slots=True)
@@ -56,6 +59,12 @@ def _extremes(sizes: Array, curvatures: Array) -> tuple[float, float]:
     diagonal = inverse_lengths + np.append(0, ratios * inverse_lengths[:-1])
     values = linalg.eigvalsh_tridiagonal(diagonal, np.sqrt(ratios) * inverse_lengths[:-1])
     return float(np.sqrt(values[-1])), float(np.sqrt(values[0]))
+
+
+def _probe_count(first: Array) -> int:
+    """Guess how many probes it takes, from the first: its squared norm is about the dimension."""
+    guess = float(squared_norms(first)[0])
+    return 8 * math.ceil((guess + 2 * math.sqrt(guess)) / 8) + 1
 
 
 class _Probing:
@@ -125,11 +134,36 @@ class _Probing:
         )
         return left
 
-    def null_basis(self, found: Array, smallest: float) -> Array:
-        """Add probes to the first until they span the null space, and return its basis."""
-        # The first has a squared norm that is about the dimension.
-        guess = float(squared_norms(found)[0])
-        count = 8 * math.ceil((guess + 2 * guess**0.5) / 8) + 1
+    def level(self, basis: Array) -> float:
+        """Return ‖A·basis‖."""
+        return float(np.sqrt(self.product(basis)[1].sum()))
+
+    def local_basis(self, found: Array, smallest: float) -> tuple[Array, float] | None:
+        """Return the null space and its level, if the first probe shows it to be in few columns."""
+        columns = np.flatnonzero(np.abs(found[:, 0]) > _RECOVERED)
+        factoring = 3 * costs_of(in_memory(np.empty((0, len(columns))))).cholesky
+        iterating = 2 * self.steps * costs_of(self.design.rows, _probe_count(found)).step
+        if not 0 < 2 * len(columns) <= len(found) or factoring > min(iterating, self.seconds):
+            return None
+        local = local_null_basis(self.design, columns)
+        rest = projected_off(local[0], found) if local else found
+        if _RECOVERED**2 < squared_norms(rest)[0] < 1e-12:
+            rest = self.null_parts(rest, _RECOVERED * smallest**2)
+        return local if squared_norms(rest)[0] <= _RECOVERED**2 else None
+
+    def sharpened(self, rough: Array, smallest: float) -> tuple[Array, float]:
+        """Return null vectors that are good to rounding, and their level."""
+        whole = whole_null_basis(rough, self.norms)
+        if whole is not None and (level := self.level(whole)) <= 4 * EPS * len(whole.T) ** 0.5:
+            return whole, level
+        basis = self.null_parts(rough, EPS * smallest**2)
+        if not singular_values(basis)[-1] > 0.9:
+            raise Unsuitable(_NOT_NULL)
+        return basis, self.level(basis)
+
+    def null_basis(self, found: Array, smallest: float) -> tuple[Array, float]:
+        """Add probes to the first until they span the null space; return its basis and level."""
+        count = _probe_count(found)
         while True:
             if self.affordable_steps(count) < self.steps:
                 raise Unsuitable("its null space is too large")
@@ -140,7 +174,7 @@ class _Probing:
             if not nullity:
                 raise Unsuitable("its first probe did not converge")
             if nullity <= count - 2:
-                return self.null_parts(self.projector.whiten(u[:, :nullity]), EPS * smallest**2)
+                return self.sharpened(self.projector.whiten(u[:, :nullity]), smallest)
             count += 8 * math.ceil(count / 16)
 
 
@@ -158,10 +192,9 @@ def prove_rank(design: Design, ones: Array, seconds: float) -> Proof:
         return Proof(filled, cond, None)
     # Iterating has now been seen to work, and a null space would triple a factor's time.
     probing.seconds += 10 * seconds
-    basis = probing.null_basis(left, smallest)
-    level = float(np.sqrt(probing.product(basis)[1].sum()))
-    if not (level <= design.default_cutoff * largest and singular_values(basis)[-1] > 0.9):
-        raise Unsuitable("it has weak directions that are not null")
+    basis, level = probing.local_basis(left, smallest) or probing.null_basis(left, smallest)
+    if not level <= design.default_cutoff * largest:
+        raise Unsuitable(_NOT_NULL)
     noise = max(level / smallest / basis.shape[1] ** 0.5, 1e-15)
     return Proof(
         filled - basis.shape[1], cond, noisy_null_space(design, probing.norms, basis, noise)

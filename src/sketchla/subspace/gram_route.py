@@ -83,7 +83,7 @@ def pivoted_cholesky(unit: Array, lead: Lead | None = None) -> tuple[Whitener, A
     upper, order, rank, _ = blas.lapack_routine("pstrf", unit.dtype)(unit, tol=null_pivot)
     if unit.diagonal().real.max() <= null_pivot:
         rank, order = 0, np.arange(1, n + 1)
-    upper, order = np.triu(upper[:rank]), order.astype(np.intp) - 1
+    upper, order = np.tril(upper.T[:, :rank]).T, order.astype(np.intp) - 1
     if rank == n or (rank and upper[-1, rank - 1].real ** 2 < clear_pivot):
         raise Unsuitable(_TOO_HIGH)
     image, R = np.empty_like(upper), np.asfortranarray(upper[:, :rank])

@@ -35,7 +35,7 @@ def clean_null_basis(
     basis: Array, pivots: Array, whitener: Whitener, level: float
 ) -> tuple[Array, Array]:
     """Zero the entries that are only rounding; also return each coordinate's noise."""
-    squares = squared_norms(whitener.dense_part().T)
+    squares = whitener.dense_squares()
     noise = np.minimum(8 * level * np.sqrt(squares + 1), 1e-3)
     # A vector must stay far nearer to null than any direction that is kept.
     tolerance = min(16 * level, 0.1 / np.sqrt(squares.sum() + 1))

@@ -17,6 +17,8 @@ from sketchla.kernels.small import (
     solve_upper,
 )
 
+_PROBES = 32
+
 
 @dataclass(slots=True)
 class Lead:
@@ -97,6 +99,13 @@ class Whitener:
     def dense_part(self) -> Array:
         """Return the columns of P after the lead."""
         return self.lift(self._extend(blas.inverse_upper(self.R)))
+
+    def dense_squares(self) -> Array:
+        """Return the squared row norms of that part: within a small factor, if it is large."""
+        if len(self.R) < 8 * _PROBES:
+            return squared_norms(self.dense_part().T)
+        mixes = solve_upper(self.R, fixed_probes(len(self.R), _PROBES).astype(self.R.dtype))
+        return squared_norms(self.lift(self._extend(mixes)).T) / _PROBES
 
     def forward(self, x: Array) -> Array:
         """Return short columns with the same inner products as those of Ax."""
