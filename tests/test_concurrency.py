@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -17,6 +18,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import sketchla as sla
 from sketchla.rows import Job, as_rows, collect, fold, threads
+from sketchla.rows.helpers import run_tasks
 
 SETUP = """
 import sys, numpy as np, sketchla as sla
@@ -34,12 +36,14 @@ def run(script, **environment):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_fork_after_a_large_solve():
     run(f"""{SETUP}
-import multiprocessing
+import multiprocessing, threading
 def solve(_):
     return sla.lstsq(A, b, method="sketch", rng=0).x
 x = solve(0)
 with multiprocessing.get_context("fork").Pool(2) as pool:
+    assert "sketchla" not in [thread.name for thread in threading.enumerate()]
     assert all(np.array_equal(x, other) for other in pool.map(solve, range(4)))
+assert np.array_equal(x, solve(0))
 """)
 
 
@@ -196,4 +200,30 @@ def test_a_stalled_thread_leaves_its_share_to_the_others():
             rest_done.set()
         return index if index or rest_done.wait(20) else None
 
-    assert threads.run_tasks(task, 10, 2) == list(range(10))
+    assert run_tasks(task, 10, 2) == list(range(10))
+
+
+def on_each_of_two_threads(function):
+    both = threading.Barrier(2, timeout=20)
+    return run_tasks(lambda *_: (both.wait(), function())[1], 2, 2)
+
+
+def test_helpers_are_reused_and_hold_nothing():
+    first = set(on_each_of_two_threads(threading.current_thread))
+    assert set(on_each_of_two_threads(threading.current_thread)) == first
+    array = np.ones(3)
+    seen = weakref.ref(array)
+    on_each_of_two_threads(array.view)
+    del array
+    assert seen() is None
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_helpers_follow_a_change_of_affinity():
+    cores = os.sched_getaffinity(0)
+    try:
+        for allowed in cores, {min(cores)}, cores:
+            os.sched_setaffinity(0, allowed)
+            assert on_each_of_two_threads(lambda: os.sched_getaffinity(0)) == [allowed] * 2
+    finally:
+        os.sched_setaffinity(0, cores)

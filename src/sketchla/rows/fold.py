@@ -11,6 +11,7 @@ import numpy as np
 
 from sketchla.kernels.block import Block
 from sketchla.rows import threads
+from sketchla.rows.helpers import run_tasks
 from sketchla.rows.job import Job
 from sketchla.rows.source import Rows
 
@@ -143,6 +144,6 @@ def fold_locally(
                     job.advance(stop - start)
         return state
 
-    states = threads.run_tasks(work, runs, workers)
+    states = run_tasks(work, runs, workers)
     with np.errstate(all="ignore"):
         return functools.reduce(fold.merge, states)

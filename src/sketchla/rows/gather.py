@@ -10,6 +10,7 @@ from sketchla._types import Array, DType
 from sketchla.kernels.block import Block
 from sketchla.kernels.dense import CompiledDenseBlock
 from sketchla.rows import fold, threads
+from sketchla.rows.helpers import run_tasks
 from sketchla.rows.passes import collect
 from sketchla.rows.source import ArrayRows, Rows
 
@@ -50,7 +51,7 @@ def _from_memory(rows: Array, source: Rows, scaling: Scaling | None) -> Block:
     def work(index: int, _: object) -> None:
         whole.gather_into(out, rows, factors, index, parts)
 
-    threads.run_tasks(work, parts, workers)
+    run_tasks(work, parts, workers)
     return CompiledDenseBlock(out)
 
 

@@ -1,19 +1,14 @@
-"""Threads for one pass, and the share of them that BLAS gets meanwhile.
+"""How many threads a call may use, and the share of them that BLAS gets meanwhile.
 
-Threads are started for each pass and never pooled, so a forked child inherits nothing that could
-hang. After a threaded call BLAS's workers spin for about 0.1 s and would take half of each core
-from the next pass, so BLAS runs on one thread except where a step asks for more.
+After a threaded call BLAS's workers spin for about 0.1 s and would take half of each core from the
+next pass, so BLAS runs on one thread except where a step asks for more.
 """
 
 import functools
 import os
 import threading
-from collections import deque
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 class _Library:
@@ -89,11 +84,17 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_requests.after_fork)
 
 
+def allowed_cores() -> frozenset[int]:
+    """Return the cores on which this thread may run."""
+    knows = hasattr(os, "sched_getaffinity")
+    return frozenset(os.sched_getaffinity(0) if knows else range(os.cpu_count() or 1))
+
+
 def thread_count() -> int:
     """Return how many threads the CPU affinity and any `threadpoolctl` limit allow."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = len(allowed_cores())
     with _requests.lock:
-        return min([cores or 1, *_requests.settings()])
+        return min([cores, *_requests.settings()])
 
 
 class blas_threads:
@@ -113,34 +114,3 @@ class blas_threads:
             _requests.replace(
                 [other for other in _requests.active if other is not self], self.saved
             )
-
-
-def run_tasks(task: Callable[[int, threading.Event], T], count: int, workers: int) -> list[T]:
-    """List `task(index, cancelled)` for each index; an error or Ctrl-C cancels the rest.
-
-    A thread takes the next task when it is free, so a slow core does not hold the others up.
-    """
-    results: dict[int, T] = {}
-    errors: list[BaseException] = []
-    cancelled, waiting = threading.Event(), deque([*range(count), *[-1] * workers])
-
-    def work() -> None:
-        try:
-            while (index := waiting.popleft()) >= 0 and not cancelled.is_set():
-                results[index] = task(index, cancelled)
-        except BaseException as error:
-            errors.append(error)
-            cancelled.set()
-
-    threads = [threading.Thread(target=work) for _ in range(1, workers)]
-    try:
-        for thread in threads:
-            thread.start()
-        work()
-        for thread in threads:
-            thread.join()
-    finally:
-        cancelled.set()
-    if errors:
-        raise errors[0]
-    return [results[index] for index in range(count)]
