@@ -123,17 +123,18 @@ def test_rank_is_proven_without_a_factor(monkeypatch, shape, intercept, flaw, dt
         np.testing.assert_allclose(fit.standard_errors(), truth.standard_errors(), rtol=1e-8)
 
 
-@pytest.mark.parametrize("shortcut", ["local_null_basis", "whole_null_basis"])
-def test_common_null_spaces_take_fewer_passes(monkeypatch, shortcut):
+@pytest.mark.parametrize("kind", ["repeats", "indicators", "both"])
+def test_common_null_spaces_take_fewer_passes(monkeypatch, kind):
     monkeypatch.setattr(Costs, "gram", lambda *_, **__: 0.2)
     rng = np.random.default_rng(0)
     parts = [np.eye(200)[rng.permutation(3000) % 200] for _ in range(3)]
-    if shortcut == "local_null_basis":
+    if kind == "repeats":
         parts = [part * rng.standard_normal((3000, 1)) for part in parts]
+    if kind != "indicators":
         parts.append(0.3 * parts[0][:, :40])
     A, b = sparse.csr_array(np.hstack(parts)), rng.standard_normal(3000)
     fit = sla.lstsq(A, b)
-    monkeypatch.setattr(rank_proof, shortcut, lambda *_: None)
+    monkeypatch.setattr(rank_proof, "grouped_null_basis", lambda *_: None)
     slow, (x, _, rank, _) = sla.lstsq(A, b), np.linalg.lstsq(A.toarray(), b, rcond=1e-12)
     assert fit.method == slow.method == "iterative" and fit.passes < slow.passes
     assert fit.rank == slow.rank == rank and relative_error(fit.x, x) < 1e-13

@@ -14,10 +14,9 @@ from scipy import linalg
 from sketchla._types import EPS, Array
 from sketchla.kernels.block import squared_norms
 from sketchla.kernels.small import fixed_probes, projected_off, singular_values
-from sketchla.least_squares.null_shortcuts import local_null_basis, whole_null_basis
+from sketchla.least_squares.grouped_null import grouped_null_basis
 from sketchla.least_squares.probed_null import noisy_null_space
 from sketchla.least_squares.refinement import conjugate_gradients
-from sketchla.rows import in_memory
 from sketchla.rows.summaries import column_squares
 from sketchla.subspace.costs import costs_of
 from sketchla.subspace.design import Design
@@ -26,6 +25,7 @@ from sketchla.subspace.null_space import NullSpace
 from sketchla.subspace.qr_route import robust_svd
 
 _RECOVERED = 1e-8
+_ROUNDING = 16 * EPS
 # Well clear of the rank cutoff in either precision.
 _HIGHEST_CONDITION = 1e4
 _NOT_NULL = "it has weak directions that are not null"
@@ -134,35 +134,22 @@ class _Probing:
         )
         return left
 
-    def level(self, basis: Array) -> float:
-        """Return ‖A·basis‖."""
-        return float(np.sqrt(self.product(basis)[1].sum()))
-
-    def local_basis(self, found: Array, smallest: float) -> tuple[Array, float] | None:
-        """Return the null space and its level, if the first probe shows it to be in few columns."""
-        columns = np.flatnonzero(np.abs(found[:, 0]) > _RECOVERED)
-        factoring = 3 * costs_of(in_memory(np.empty((0, len(columns))))).cholesky
-        iterating = 2 * self.steps * costs_of(self.design.rows, _probe_count(found)).step
-        if not 0 < 2 * len(columns) <= len(found) or factoring > min(iterating, self.seconds):
+    def grouped_basis(self, found: Array, smallest: float) -> tuple[Array, float] | None:
+        """Return the null space and ‖A·basis‖, if the first probe is enough to show all of it."""
+        # More groups would take longer than the probes, the time that is left, or a factor.
+        most = min(
+            _probe_count(found) * self.steps // 2, 4 * self.affordable_steps(8), len(found) // 4
+        )
+        grouped = grouped_null_basis(self.design, self.norms, found[:, 0], smallest, most)
+        if grouped is None or grouped[1] > _ROUNDING * grouped[0].shape[1] ** 0.5:
             return None
-        local = local_null_basis(self.design, columns)
-        rest = projected_off(local[0], found) if local else found
+        rest = projected_off(grouped[0], found)
         if _RECOVERED**2 < squared_norms(rest)[0] < 1e-12:
             rest = self.null_parts(rest, _RECOVERED * smallest**2)
-        return local if squared_norms(rest)[0] <= _RECOVERED**2 else None
-
-    def sharpened(self, rough: Array, smallest: float) -> tuple[Array, float]:
-        """Return null vectors that are good to rounding, and their level."""
-        whole = whole_null_basis(rough, self.norms)
-        if whole is not None and (level := self.level(whole)) <= 4 * EPS * len(whole.T) ** 0.5:
-            return whole, level
-        basis = self.null_parts(rough, EPS * smallest**2)
-        if not singular_values(basis)[-1] > 0.9:
-            raise Unsuitable(_NOT_NULL)
-        return basis, self.level(basis)
+        return grouped if squared_norms(rest)[0] <= _RECOVERED**2 else None
 
     def null_basis(self, found: Array, smallest: float) -> tuple[Array, float]:
-        """Add probes to the first until they span the null space; return its basis and level."""
+        """Add probes to the first until they span the null space; return it and ‖A·basis‖."""
         count = _probe_count(found)
         while True:
             if self.affordable_steps(count) < self.steps:
@@ -174,8 +161,12 @@ class _Probing:
             if not nullity:
                 raise Unsuitable("its first probe did not converge")
             if nullity <= count - 2:
-                return self.sharpened(self.projector.whiten(u[:, :nullity]), smallest)
+                break
             count += 8 * math.ceil(count / 16)
+        basis = self.null_parts(self.projector.whiten(u[:, :nullity]), EPS * smallest**2)
+        if not singular_values(basis)[-1] > 0.9:
+            raise Unsuitable(_NOT_NULL)
+        return basis, float(np.sqrt(self.product(basis)[1].sum()))
 
 
 def prove_rank(design: Design, ones: Array, seconds: float) -> Proof:
@@ -192,7 +183,7 @@ def prove_rank(design: Design, ones: Array, seconds: float) -> Proof:
         return Proof(filled, cond, None)
     # Iterating has now been seen to work, and a null space would triple a factor's time.
     probing.seconds += 10 * seconds
-    basis, level = probing.local_basis(left, smallest) or probing.null_basis(left, smallest)
+    basis, level = probing.grouped_basis(left, smallest) or probing.null_basis(left, smallest)
     if not level <= design.default_cutoff * largest:
         raise Unsuitable(_NOT_NULL)
     noise = max(level / smallest / basis.shape[1] ** 0.5, 1e-15)
