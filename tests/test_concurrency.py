@@ -227,3 +227,26 @@ def test_helpers_follow_a_change_of_affinity():
             assert on_each_of_two_threads(lambda: os.sched_getaffinity(0)) == [allowed] * 2
     finally:
         os.sched_setaffinity(0, cores)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+def test_an_interrupted_call_waits_for_its_helpers():
+    run("""
+import os, signal, threading, time
+from sketchla.rows.helpers import run_tasks
+both, ended = threading.Barrier(2), []
+def task(_, cancelled):
+    both.wait()
+    if threading.current_thread() is not threading.main_thread():
+        time.sleep(0.2)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        assert cancelled.wait(20)
+        time.sleep(0.2)
+        ended.append(True)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    run_tasks(task, 2, 2)
+except KeyboardInterrupt:
+    os._exit(0 if ended else 1)
+os._exit(2)
+""")

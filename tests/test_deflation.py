@@ -179,6 +179,19 @@ def test_data_of_low_rank_need_few_terms_at_any_tolerance(always_deflate):
         assert 0.05 < np.linalg.norm(product.value - truth) / product.error < 2
 
 
+def test_the_error_includes_the_rounding_of_a_single_precision_result(always_deflate):
+    X = spiked(noise=0)[0].astype("f")
+    product, wide = sla.gram(X, rtol=3e-4, rng=0), X.astype(float)
+    assert 0.3 < np.linalg.norm(product.value - wide.T @ wide) / product.error < 2
+
+
+def test_a_probe_of_vanishing_rows_is_no_error(always_deflate):
+    X, Y = spiked()
+    X[1:] *= 1e-310
+    (product,), truth = run(X, Y, 1, rtol=0.05)
+    assert relative_error(product.value, truth) < 0.05
+
+
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_the_deflating_scan_refuses_what_is_not_finite(both_paths, always_deflate, bad):
     for name, index in [("A", 0), ("B", 1)]:

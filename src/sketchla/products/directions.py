@@ -105,7 +105,10 @@ def plan_deflation(terms: Terms, timing: Timing, rtol: float, rng: np.random.Gen
         budget = min(0.15 * (best.seconds - least), 0.03 * timing.exact)
         if 4 * t > terms.count or timing.probe(max(t, 256)) > budget:
             break
-        probe = _Probe(terms, t, rtol, rng)
+        try:
+            probe = _Probe(terms, t, rtol, rng)
+        except ValueError:  # the terms drawn may be too small to hold; the scan judges the input
+            break
         plans = [best, Plan(timing.scan + timing.sample(probe.needed(), aligned=probe.aligned))]
         most = THIN_COLUMNS * int(min(t / 5 / THIN_COLUMNS, min(plans).seconds / least))
         for side in sides if most else ():

@@ -93,6 +93,7 @@ class Search:
         # Half the risk is held back for the estimates, and for looking more than once.
         self.risk = (1 - confidence) / 2
         self.dtype = single(dtype) if rtol >= 1e-3 and not terms.is_sparse else double(dtype)
+        self._result_rounding = (EPS32 if is_single(dtype) else EPS) / 4
         self.timing, self._aligned = Timing(terms, self.dtype), False
 
     def _draw(self, s: int, dtype: DType) -> Sample:
@@ -207,7 +208,8 @@ class Search:
                 continue
             if norm + rounding <= self.rtol * (math.sqrt(max(squared_value - norm**2, 0)) - along):
                 # Where little is left to chance, the error is mostly rounding.
-                return sample, value, variance + (rounding / 8) ** 2 / unit
+                rounded = (rounding / 8) ** 2 + self._result_rounding**2 * squared_value
+                return sample, value, variance + rounded / unit
             proposed, promising = self._next_size(s, squared_value - variance * unit, spread)
             s = max(proposed, s + s // 4)
         return None

@@ -6,6 +6,7 @@ Sleeping ones are dismissed before a fork, so a child inherits nothing that coul
 
 import contextlib
 import os
+import sys
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable
@@ -24,7 +25,7 @@ class _Helper(threading.Thread):
     def __init__(self, home: "deque[_Helper]") -> None:
         super().__init__(name="sketchla", daemon=True)
         self.home = home
-        self.orders: SimpleQueue[tuple[Callable[[], None], SimpleQueue[None]] | None]
+        self.orders: SimpleQueue[tuple[Callable[[], None], threading.Event] | None]
         self.orders = SimpleQueue()
         self.start()
 
@@ -35,7 +36,7 @@ class _Helper(threading.Thread):
             # A sleeping thread must not keep the user's arrays alive.
             del order, work
             self.home.append(self)
-            done.put(None)
+            done.set()
 
 
 def _wake(home: deque[_Helper]) -> _Helper:
@@ -74,16 +75,22 @@ def run_tasks(task: Callable[[int, threading.Event], T], count: int, workers: in
             errors.append(error)
             cancelled.set()
 
-    done: SimpleQueue[None] = SimpleQueue()
+    finished: list[threading.Event] = []
     try:
         home = _sleeping[allowed_cores()]
-        for _ in range(1, workers):
-            _wake(home).orders.put((work, done))
+        # Once the interpreter is shutting down, no other thread runs.
+        for _ in range(1, 1 if sys.is_finalizing() else workers):
+            _wake(home).orders.put((work, done := threading.Event()))
+            finished.append(done)
         work()
-        for _ in range(1, workers):
-            done.get()
-    finally:
+        for done in finished:
+            done.wait()
+    except BaseException:
+        # A program that exits on Ctrl-C would crash under a helper that is still in BLAS.
         cancelled.set()
+        for done in finished:
+            done.wait()
+        raise
     if errors:
         raise errors[0]
     return [results[index] for index in range(count)]
