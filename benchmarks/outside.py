@@ -96,10 +96,15 @@ def startup():
         "import sketchla; print(time.perf_counter() - start)"
     )
     figure("import", min(in_new_process(script)[0] for _ in range(3)), "s", 0.1, at_most=True)
-    for call in ["lstsq(A, b)", "lstsq(A.copy('F'), b, method='sketch')", "gram(A, samples=99)"]:
+    for columns, call in [
+        (50, "lstsq(A, b)"),
+        (50, "lstsq(A.copy('F'), b, method='sketch')"),
+        (50, "gram(A, samples=99)"),
+        (600, "gram(A, rtol=0.005)"),
+    ]:
         script = (
             "import timeit, numpy as np, sketchla as sla; "
-            "A = np.random.rand(100_000, 50); b = A[:, 0] ** 2;"
+            f"A = np.random.rand(100_000, {columns}); b = A[:, 0] ** 2;"
             f"first, second = timeit.repeat(lambda: sla.{call}, number=1, repeat=2);"
             "print(first - second)"
         )

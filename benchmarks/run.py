@@ -26,7 +26,7 @@ SUITES = {
         *(outside.dask, outside.files, outside.commands, outside.startup),
         *(gpu.gpu, gpu.gpu_survey),
         *(survey.shapes, survey.interfaces, survey.others, survey.mixed),
-        *(survey.deficient, survey.gigabytes),
+        *(survey.deficient, survey.spectra, survey.gigabytes),
         *(quality.distortion, quality.guarantees),
     ]
 }

@@ -277,14 +277,44 @@ def deficient():
     for name, parts in {
         "4 categories, even levels": [indicators(m, 1500) for _ in range(4)],
         "4 categories, Zipf levels": [indicators(m, 1500, zipf / zipf.sum()) for _ in range(4)],
+        "4 small categories": [indicators(m // 3, 500) for _ in range(4)],
         "5 repeated columns": [plain, plain[:, :5]],
         "100 repeated columns": [plain, plain[:, :100]],
     }.items():
-        X, y = sparse.hstack(parts, format="csr"), normal(m, 1)[:, 0]
+        X = sparse.hstack(parts, format="csr")
+        y = normal(X.shape[0], 1)[:, 0]
         for method in ("auto", "iterative"):
             versus(
-                f"lstsq {m:,}×{X.shape[1]:,}, {name}, {method}",
+                f"lstsq {len(y):,}×{X.shape[1]:,}, {name}, {method}",
                 lambda: sla.lstsq(X, y, method=method),
                 "LSQR",
                 lambda: lsqr(X, y, 0, 1e-15, 1e-15),
             )
+
+
+def spectra():
+    """XᵀY and XᵀX to a tolerance, where the spectrum is not that of the targets."""
+    from sklearn.datasets import load_sample_image
+
+    n, m = 60_000, 1200
+    windows = np.lib.stride_tricks.sliding_window_view(load_sample_image("china.jpg"), (20, 20, 3))
+    patches = windows[::2, ::2].reshape(-1, m).astype(float)
+    patches -= patches.mean(axis=0)
+
+    def pair(sizes, noise):
+        signal = normal(n, len(sizes)) * sizes
+        return [signal @ normal(len(sizes), m) + noise * normal(n, m) for _ in "XY"]
+
+    for name, make in {
+        "centred photograph patches": lambda: (patches[:-3], patches[3:]),
+        "singular values 1/j": lambda: pair(1 / np.arange(1, m + 1), 0),
+        "singular values 1/√j": lambda: pair(np.arange(1, m + 1) ** -0.5, 0),
+        "rank 40 and noise": lambda: pair(np.ones(40), 1),
+    }.items():
+        X, Y = make()
+        for rtol in (0.05, 0.01, 0.002):
+            label = f"{name}, rtol {rtol}"
+            versus(
+                f"matmul, {label}", lambda: sla.matmul(X.T, Y, rtol=rtol), "exact", lambda: X.T @ Y
+            )
+            versus(f"gram, {label}", lambda: sla.gram(X, rtol=rtol), "exact", lambda: X.T @ X)
