@@ -14,6 +14,7 @@ import sketchla as sla
 from sketchla.kernels.hashing import hashes, random_order
 from sketchla.products import tolerance
 from sketchla.products.sample import Sample
+from sketchla.products.terms import Terms
 from sketchla.sketches.sampling import CappedSampler
 
 RULES = ["optimal", "uniform", "approximate", "leverage", "given"]
@@ -166,6 +167,16 @@ def test_exact_where_sampling_cannot_pay():
         product = sla.matmul(left, right, rtol=0.05, rng=0)
         assert product.exact and product.error == 0 and not product.standard_errors().any()
         assert_allclose(product.value, left @ right, atol=1e-9)
+
+
+def test_a_probe_decides_where_a_scan_in_vain_would_be_dear(monkeypatch):
+    scan, counts = Terms.scan, []
+    monkeypatch.setattr(
+        Terms, "scan", lambda self, **options: counts.append(self.count) or scan(self, **options)
+    )
+    X, Y = np.random.default_rng(0).standard_normal((2, 20_000, 300))
+    assert sla.matmul(X.T, Y, rtol=0.05, rng=0).exact and max(counts) < 100
+    assert not sla.matmul(X.T + 3, Y + 3, rtol=0.05, rng=0).exact and max(counts) == 20_000
 
 
 def check_rtol_on_real_data(X, rtol, **options):

@@ -128,10 +128,10 @@ def test_passes(kind, tmp_path, monkeypatch):
 
 
 def test_kernels_start_no_threads_inside_a_task(monkeypatch):
-    from sketchla.rows import threads
+    from sketchla.rows import fold
 
-    counts, run = [], threads.run_tasks
-    monkeypatch.setattr(threads, "run_tasks", lambda *job: counts.append(job[2]) or run(*job))
+    counts, run = [], fold.run_tasks
+    monkeypatch.setattr(fold, "run_tasks", lambda *job: counts.append(job[2]) or run(*job))
     sla.OSNAP(9, 2_000_000) @ da.ones((2_000_000, 4), chunks=(1_000_000, 4))
     assert set(counts) == {1}
 

@@ -7,7 +7,7 @@ function pointers that SciPy exports for Cython. `device_linalg` adds the versio
 import ctypes
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy.linalg import cython_blas, cython_lapack, lapack
@@ -71,6 +71,13 @@ def _operand(a: Array, dtype: DType) -> tuple[Array, bool, int]:
     return np.array(a, dtype, order="C"), True, a.shape[1]
 
 
+def zeros(shape: tuple[int, ...], dtype: DType, order: Literal["C", "F"] = "C") -> Array:
+    """Return zeros to add to. Adding to those of `np.zeros` faults each fresh page twice."""
+    out = np.empty(shape, dtype, order)
+    out.fill(0)
+    return out
+
+
 def add_product(out: Array, a: Array, b: Array) -> None:
     """out += a·b in out's type, for a contiguous out."""
     if not out.flags.f_contiguous:
@@ -100,7 +107,7 @@ def product(a: Array, b: Array) -> Array:
     if a.size * b.shape[1] < 1 << 16:
         small: Array = a @ b
         return small
-    out = np.zeros((a.shape[0], b.shape[1]), np.result_type(a, b))
+    out = zeros((a.shape[0], b.shape[1]), np.result_type(a, b))
     add_product(out, a, b)
     return out
 

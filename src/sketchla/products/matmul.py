@@ -4,6 +4,7 @@ import numpy as np
 
 from sketchla._checks import count, exactly_one, flag, fraction, read_rng, require_memory
 from sketchla._types import MatrixLike, Seed, double
+from sketchla.products.plan import plan_product
 from sketchla.products.probabilities import rule_probabilities
 from sketchla.products.result import Product, sampled_product
 from sketchla.products.sample import Sample
@@ -32,9 +33,11 @@ def _by_sketch(operands: Operands, sketch: Sketch) -> Product:
 
 def _by_tolerance(operands: Operands, rtol: float, confidence: float, rng: Seed) -> Product:
     search = Search(operands.terms, operands.dtype, rtol, confidence)
-    if not search.timing.worth_trying(rtol):
+    generator = read_rng(rng)
+    plan = plan_product(operands.terms, search.timing, rtol, generator)
+    if not (plan.hopeful or search.timing.worth_a_scan):
         return _exact(operands, None, rtol)
-    found = search.run(read_rng(rng))
+    found = search.run(plan, generator)
     if found is None:
         return _exact(operands, search.sizes, rtol)
     return sampled_product(*found, operands.presenter(), operands.dtype)

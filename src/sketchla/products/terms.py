@@ -9,7 +9,7 @@ import numpy as np
 
 from sketchla._checks import overflow, require_memory
 from sketchla._types import EPS32, Array, DType, MatrixLike, double, is_single
-from sketchla.kernels import blas
+from sketchla.kernels import blas, tiles
 from sketchla.kernels.block import Block, times_power_of_two
 from sketchla.rows import Rows, accumulate, as_rows, deliver, in_memory, per_row
 from sketchla.rows.summaries import column_norms, pair_flops, scale_columns, why_not_finite
@@ -81,6 +81,11 @@ class Terms:
         return any(rows.is_sparse for rows in self.sources)
 
     @property
+    def is_at_hand(self) -> bool:
+        """Whether all are dense and in the host's memory, so that a few terms cost little."""
+        return not any(rows.is_sparse or rows.is_dear or rows.on_device for rows in self.sources)
+
+    @property
     def count(self) -> int:
         """How many terms there are."""
         return self.sources[0].shape[0]
@@ -117,7 +122,8 @@ class Terms:
     def add_up(self, dtype: DType) -> Array:
         """Return the sum of all terms, computed in at least `dtype` and unchecked."""
         hints: dict[str, Any] = {"row_flops": self.flops, "least_rows": 4096}
-        hints["uses_blas"] = not self.is_sparse
+        tiled = self.is_gram and self.shape[0] in tiles.GRAM_COLUMNS
+        hints["uses_blas"] = not (self.is_sparse or tiled)
         # Sparse terms are added one by one, which single precision cannot bear.
         dtype = double(dtype) if self.is_sparse else dtype
         layouts = [(self.shape, dtype)]

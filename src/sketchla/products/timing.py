@@ -1,5 +1,7 @@
 """The cost model of a product. A wrong guess costs time, never accuracy."""
 
+import math
+
 from sketchla._types import DType, is_single
 from sketchla.kernels import tiles
 from sketchla.products.terms import Terms
@@ -12,7 +14,8 @@ LEAST_DEFLATED = 512
 class Timing:
     """Estimated seconds for the exact product and for the steps of sampling."""
 
-    def __init__(self, terms: Terms, dtype: DType) -> None:
+    def __init__(self, terms: Terms, dtype: DType, rtol: float) -> None:
+        self._rtol = rtol
         self.terms, self._dtype, width = terms, dtype, min(terms.shape)
         costs = list(map(costs_of, terms.sources))
         machine = max(costs, key=lambda own: own.flops)
@@ -23,7 +26,9 @@ class Timing:
         self.exact = max(self.scan, terms.count * self._rate(terms.dtype))
         self._entries = sum(rows.entries for rows in terms.sources) / max(terms.count, 1)
         self._fetch = self._entries * 60 / machine.bandwidth
-        self._fixed = 4e-4 + terms.count * 1.2e-8
+        self._fixed = 1.5e-3 + terms.count * 1.2e-8
+        #: Measuring, scaling and converting a sample's sum.
+        self._finish = 0.0 if self._on_gpu else math.prod(terms.shape) * 2e-9
         self._sorting = terms.count * 1.5e-8
         if self._on_gpu:
             # Many short steps wait for the host.
@@ -41,11 +46,12 @@ class Timing:
 
     def sample(self, s: int, *, aligned: bool = False) -> float:
         """Drawing s terms and adding them up: twice, for the error, if they are much alike."""
-        return self.pilot(256) + s * ((1 + aligned) * self._rate(self._dtype) + self._fetch)
+        each = (1 + aligned) * self._rate(self._dtype) + self._fetch
+        return self.pilot(256) + self._finish + s * each
 
     def probe(self, t: int) -> float:
         """Drawing t terms without a scan, and finding their leading directions."""
-        return self.pilot(t) - self._fixed + t * self._fetch + 1e-3 + t**3 * 2e-11
+        return self.pilot(t) - self._fixed + t * (self._fetch + 2e-6) + 6e-4 + t**3 * 2e-11
 
     def deflated(self, k: int, s: int) -> float:
         """A scan that also sums along k directions, and then a sample of s terms."""
@@ -58,9 +64,12 @@ class Timing:
         scan = max(scan, self.scan) + self.terms.count * 5e-8
         return scan + self.sample(max(s + s // 4, LEAST_DEFLATED))
 
-    def worth_trying(self, rtol: float) -> bool:
-        """Tell whether finding out that sampling cannot pay would cost little."""
+    @property
+    def worth_a_scan(self) -> bool:
+        """Whether a scan and a pilot would cost little, if sampling then proved not to pay."""
         wasted = self.scan + self._sorting + self.pilot(256)
         share = 0.2 if min(self.terms.shape) >= 256 and not self._sparse else 0.5
+        # Terms that are at hand get a second chance, from a probe.
+        share = 0.08 if self.terms.is_at_hand else share
         # Fewer than 1/rtol² terms can be thinned only if they are nearly parallel or very uneven.
-        return wasted < (share if self.terms.count * rtol**2 > 1 else 0.06) * self.exact
+        return wasted < (share if self.terms.count * self._rtol**2 > 1 else 0.06) * self.exact

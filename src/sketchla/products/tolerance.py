@@ -14,7 +14,7 @@ from scipy import special
 
 from sketchla._types import EPS, EPS32, Array, DType, double, is_single, single
 from sketchla.products.deflation import Deflation
-from sketchla.products.directions import plan_deflation
+from sketchla.products.plan import Plan
 from sketchla.products.sample import SMALL_SHARE, Sample
 from sketchla.products.terms import Terms, frobenius
 from sketchla.products.timing import LEAST_DEFLATED, Timing
@@ -94,7 +94,7 @@ class Search:
         self.risk = (1 - confidence) / 2
         self.dtype = single(dtype) if rtol >= 1e-3 and not terms.is_sparse else double(dtype)
         self._result_rounding = (EPS32 if is_single(dtype) else EPS) / 4
-        self.timing, self._aligned = Timing(terms, self.dtype), False
+        self.timing, self._aligned = Timing(terms, self.dtype, rtol), False
 
     def _draw(self, s: int, dtype: DType) -> Sample:
         indices, probabilities = self.sampler.draw(s)
@@ -167,9 +167,9 @@ class Search:
         products = products if len(free) == len(rows) else products[np.ix_(free, free)]
         return self._next_size(s, squared_norm, self._spread(s, pilot, variance, free, products))
 
-    def _start(self, rng: np.random.Generator) -> tuple[int, bool]:
+    def _start(self, plan: Plan, rng: np.random.Generator) -> tuple[int, bool]:
         """Scan the terms, and return the first size as `_next_size` does."""
-        plan, self.deflation = plan_deflation(self.terms, self.timing, self.rtol, rng), None
+        self.deflation = None
         if plan.basis is None:
             self.sizes = self.terms.scan(rough=True)
         else:
@@ -183,9 +183,9 @@ class Search:
         s, promising = self._pilot()
         return max(s, least), promising
 
-    def run(self, rng: np.random.Generator) -> tuple[Sample, Array, float] | None:
+    def run(self, plan: Plan, rng: np.random.Generator) -> tuple[Sample, Array, float] | None:
         """Return a sample, its sum and its variance; or None where sampling cannot pay."""
-        s, promising = self._start(rng)
+        s, promising = self._start(plan, rng)
         spent, whole = 0.0, float(self.sizes.relative.sum())
         while s < self.sampler.available:
             spent += self.timing.sample(s, aligned=self._aligned)

@@ -14,6 +14,7 @@ import numpy as np
 
 from sketchla._checks import require_memory
 from sketchla._types import Array, DType
+from sketchla.kernels import blas
 from sketchla.kernels.block import Block, settled, shared_home
 from sketchla.rows.fold import Fold, fold_locally
 from sketchla.rows.job import current_job
@@ -105,7 +106,8 @@ def _add_into(
 ) -> list[Array]:
     if not sums:
         home = shared_home(blocks)
-        sums = [np.zeros(shape, dtype, order, like=home) for shape, dtype in layouts]
+        zeros: Any = blas.zeros if home is None else partial(np.zeros, like=home)
+        sums = [zeros(shape, dtype, order) for shape, dtype in layouts]
     function(sums, start, *blocks)
     return sums
 

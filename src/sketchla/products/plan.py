@@ -1,4 +1,4 @@
-"""Whether a product is worth deflating, and along which directions, from a few terms drawn blind.
+"""Whether a product is worth sampling or deflating, and how, from a few terms drawn blind.
 
 A wrong choice costs time, never accuracy: the scan that follows measures every term.
 """
@@ -33,6 +33,8 @@ class Plan:
     basis: Array | None = None
     #: How many terms should have to be drawn after that.
     needed: int = 0
+    #: Whether a probe has shown that sampling should pay.
+    hopeful: bool = True
 
     def __lt__(self, other: "Plan") -> bool:
         return self.seconds < other.seconds
@@ -92,18 +94,26 @@ class _Probe:
         return plans
 
 
-def plan_deflation(terms: Terms, timing: Timing, rtol: float, rng: np.random.Generator) -> Plan:
+def _repays(t: int, terms: Terms, timing: Timing, seconds: float, least: float) -> bool:
+    """Tell whether a probe is cheap beside what it might save of these seconds."""
+    if 4 * t > terms.count:
+        return False
+    if t == _PROBES[0] and not timing.worth_a_scan:
+        return timing.probe(t) < 0.08 * timing.exact and timing.scan + timing.sample(0) < seconds
+    return timing.probe(max(t, _PROBES[1])) < min(0.15 * (seconds - least), 0.03 * timing.exact)
+
+
+def plan_product(terms: Terms, timing: Timing, rtol: float, rng: np.random.Generator) -> Plan:
     """Return the quickest plan, which has no basis if deflating would not pay."""
-    best = Plan(0.6 * timing.exact)
-    if terms.is_sparse or any(rows.is_dear or rows.on_device for rows in terms.sources):
+    best = Plan(0.6 * timing.exact, hopeful=False)
+    if not terms.is_at_hand:
         return best
     # A real source has no room for the complex known terms that the other's directions give.
     kinds = [rows.dtype.kind for rows in terms.sources]
     sides = [side for side, kind in enumerate(kinds) if kind == max(kinds)]
     least = timing.deflated(THIN_COLUMNS, 0)
     for t in _PROBES:
-        budget = min(0.15 * (best.seconds - least), 0.03 * timing.exact)
-        if 4 * t > terms.count or timing.probe(max(t, 256)) > budget:
+        if not _repays(t, terms, timing, best.seconds, least):
             break
         try:
             probe = _Probe(terms, t, rtol, rng)
