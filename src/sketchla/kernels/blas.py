@@ -72,7 +72,7 @@ def _operand(a: Array, dtype: DType) -> tuple[Array, bool, int]:
 
 
 def zeros(shape: tuple[int, ...], dtype: DType, order: Literal["C", "F"] = "C") -> Array:
-    """Return zeros to add to. Adding to those of `np.zeros` faults each fresh page twice."""
+    """Return zeros for BLAS to add to; it is slow to fault in the untouched pages of `np.zeros`."""
     out = np.empty(shape, dtype, order)
     out.fill(0)
     return out

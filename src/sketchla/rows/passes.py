@@ -100,13 +100,14 @@ def _add_into(
     function: Callable[..., None],
     layouts: Sequence[tuple[tuple[int, ...], DType]],
     order: Literal["C", "F"],
+    for_blas: bool,
     sums: list[Array] | None,
     start: int,
     *blocks: Block,
 ) -> list[Array]:
     if not sums:
         home = shared_home(blocks)
-        zeros: Any = blas.zeros if home is None else partial(np.zeros, like=home)
+        zeros: Any = blas.zeros if for_blas and home is None else partial(np.zeros, like=home)
         sums = [zeros(shape, dtype, order) for shape, dtype in layouts]
     function(sums, start, *blocks)
     return sums
@@ -131,7 +132,8 @@ def accumulate(
     """
     size = sum([math.prod(shape) * dtype.itemsize for shape, dtype in layouts])
     require_memory(size, f"a result of shape {layouts[0][0]}", "reduce its size")
-    fold = Fold(partial(_add_into, function, layouts, order), _add_in_place, size, **hints)
+    step = partial(_add_into, function, layouts, order, hints.get("uses_blas", False))
+    fold = Fold(step, _add_in_place, size, **hints)
     return list(map(settled, _run(fold, sources)))
 
 

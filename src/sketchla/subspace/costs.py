@@ -61,8 +61,8 @@ class Costs:
         """One pass of refinement."""
         if self.rows.is_sparse:
             # Real right-hand sides go eight at a time.
-            groups = self.k if self.rows.dtype.kind == "c" else min(self.k, 1.5 * -(-self.k // 8))
-            return self.read + groups * self.rows.entries * 1e-9 + (self.k - 1) * self.n * 1e-8
+            groups = self.k if self.rows.dtype.kind == "c" else min(self.k, 3 * -(-self.k // 8))
+            return self.read + groups * self.rows.entries * 4e-10 + (self.k - 1) * self.n * 1e-8
         return self.read + self.blas(4.0 * self.rows.entries * (self.k - 1), self.k, 10)
 
     def gram(self, *, single: bool = False) -> float:
