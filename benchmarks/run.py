@@ -15,6 +15,7 @@ import gpu  # noqa: E402
 import outside  # noqa: E402
 import quality  # noqa: E402
 import survey  # noqa: E402
+import sweep  # noqa: E402
 import targets  # noqa: E402
 from threadpoolctl import threadpool_info  # noqa: E402
 
@@ -26,7 +27,7 @@ SUITES = {
         *(outside.dask, outside.files, outside.commands, outside.startup),
         *(gpu.gpu, gpu.gpu_survey),
         *(survey.shapes, survey.interfaces, survey.others, survey.mixed),
-        *(survey.deficient, survey.spectra, survey.gigabytes),
+        *(survey.deficient, survey.spectra, survey.gigabytes, sweep.sweep),
         *(quality.distortion, quality.guarantees),
     ]
 }

@@ -33,6 +33,8 @@ def _by_sketch(operands: Operands, sketch: Sketch) -> Product:
 
 def _by_tolerance(operands: Operands, rtol: float, confidence: float, rng: Seed) -> Product:
     search = Search(operands.terms, operands.dtype, rtol, confidence)
+    if not (search.timing.worth_a_probe or search.timing.worth_a_scan):
+        return _exact(operands, None, rtol)
     generator = read_rng(rng)
     plan = plan_product(operands.terms, search.timing, rtol, generator)
     if not (plan.hopeful or search.timing.worth_a_scan):

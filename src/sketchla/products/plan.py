@@ -16,10 +16,10 @@ from sketchla.kernels.tiles import THIN_COLUMNS
 from sketchla.products.deflation import LEAST_REST
 from sketchla.products.sample import SMALL_SHARE, Sample
 from sketchla.products.terms import Terms, frobenius
-from sketchla.products.timing import Timing
+from sketchla.products.timing import LEAST_PROBE, Timing
 
 # The first is too small to give directions, but shows cheaply where none are needed.
-_PROBES = 64, 256, 1024
+_PROBES = LEAST_PROBE, 256, 1024
 # The error bound asks for about this many times the terms that meet `rtol` on average.
 _MARGIN = 1.4
 
@@ -99,7 +99,7 @@ def _repays(t: int, terms: Terms, timing: Timing, seconds: float, least: float) 
     if 4 * t > terms.count:
         return False
     if t == _PROBES[0] and not timing.worth_a_scan:
-        return timing.probe(t) < 0.08 * timing.exact and timing.scan + timing.sample(0) < seconds
+        return timing.worth_a_probe
     return timing.probe(max(t, _PROBES[1])) < min(0.15 * (seconds - least), 0.03 * timing.exact)
 
 

@@ -9,6 +9,7 @@ from sketchla.subspace.costs import costs_of
 
 #: After deflation this many terms cost little, and give each entry a sound standard error.
 LEAST_DEFLATED = 512
+LEAST_PROBE = 64
 
 
 class Timing:
@@ -63,6 +64,12 @@ class Timing:
             scan = 0.3 * self.scan + flops * (k + -k % tiles.THIN_COLUMNS) / self._flops
         scan = max(scan, self.scan) + self.terms.count * 5e-8
         return scan + self.sample(max(s + s // 4, LEAST_DEFLATED))
+
+    @property
+    def worth_a_probe(self) -> bool:
+        """Whether a few terms would cost little to look at, and sampling could pay at best."""
+        cheap = self.terms.is_at_hand and self.probe(LEAST_PROBE) < 0.08 * self.exact
+        return cheap and self.scan + self.sample(0) < 0.6 * self.exact
 
     @property
     def worth_a_scan(self) -> bool:
