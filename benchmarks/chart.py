@@ -22,7 +22,7 @@ for column, offset, colour, label in [
     ax.bar_label(bars, fmt="%.1f×", padding=2, fontsize=8)
 ax.set_yticks(range(len(rows)), [f"{row[0].strip()} / {row[1].strip()}" for row in rows])
 ax.axvline(1, color="0.3", linewidth=0.8)
-ax.set(xlabel="times faster than the peer, on two cores", xmargin=0.08)
+ax.set(xlabel="times faster than the peer, on two cores", xmargin=0.13)
 ax.invert_yaxis()
 ax.spines[["top", "right"]].set_visible(False)
 figure.legend(loc="outside upper right", ncols=2, frameon=False)

@@ -16,7 +16,8 @@ class Timing:
     """Estimated seconds for the exact product and for the steps of sampling."""
 
     def __init__(self, terms: Terms, dtype: DType, rtol: float) -> None:
-        self._rtol = rtol
+        # Fewer than 1/rtol² terms can be thinned only if they are nearly parallel or very uneven.
+        self._few = terms.count * rtol**2 <= 1
         self.terms, self._dtype, width = terms, dtype, min(terms.shape)
         costs = list(map(costs_of, terms.sources))
         machine = max(costs, key=lambda own: own.flops)
@@ -68,7 +69,8 @@ class Timing:
     @property
     def worth_a_probe(self) -> bool:
         """Whether a few terms would cost little to look at, and sampling could pay at best."""
-        cheap = self.terms.is_at_hand and self.probe(LEAST_PROBE) < 0.08 * self.exact
+        budget = (0.04 if self._few else 0.08) * self.exact
+        cheap = self.terms.is_at_hand and self.probe(LEAST_PROBE) < budget
         return cheap and self.scan + self.sample(0) < 0.6 * self.exact
 
     @property
@@ -78,5 +80,4 @@ class Timing:
         share = 0.2 if min(self.terms.shape) >= 256 and not self._sparse else 0.5
         # Terms that are at hand get a second chance, from a probe.
         share = 0.08 if self.terms.is_at_hand else share
-        # Fewer than 1/rtol² terms can be thinned only if they are nearly parallel or very uneven.
-        return wasted < (share if self.terms.count * self._rtol**2 > 1 else 0.06) * self.exact
+        return wasted < (0.06 if self._few else share) * self.exact
