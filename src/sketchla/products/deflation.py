@@ -10,12 +10,12 @@ from functools import partial
 from typing import Self
 
 import numpy as np
-from scipy import linalg
 
 from sketchla._types import Array, DType, single
 from sketchla.kernels import blas
 from sketchla.kernels.block import Block
 from sketchla.kernels.dense import DenseBlock
+from sketchla.kernels.small import cholesky, safe_norms, solve_upper
 from sketchla.products.sample import Sample
 from sketchla.products.terms import Sizes, Terms
 from sketchla.rows import collect, in_memory, per_row
@@ -45,12 +45,11 @@ def _image_norms(matrix: Array, block: Block) -> Array:
 
 def _fit(cross: Array, basis: Array) -> tuple[Array, Array] | None:
     """Return B and the known terms of a Gram matrix, from Xᵀconj(Z); or None if B is unsafe."""
-    try:
-        lower = linalg.cholesky(cross.T @ basis, lower=True)
-    except linalg.LinAlgError:
+    upper, failed = cholesky(cross.T @ basis)
+    if failed:
         return None
-    known = linalg.solve_triangular(lower, cross.T, lower=True)
-    fit = linalg.solve_triangular(lower, known, trans="C", lower=True, check_finite=False)
+    known = solve_upper(upper, cross.T, adjoint=True)
+    fit = solve_upper(upper, known)
     return (fit, known) if np.linalg.norm(fit) < _LARGEST_FIT else None
 
 
@@ -85,8 +84,9 @@ class Deflation:
             return whole, None
         fit, unit = basis.conj().T, 2.0**-whole.exponent
         if not terms.is_gram:
-            roots = np.sqrt(DenseBlock(cross.T * unit).row_norms())[:, None]
-            known = [fit * roots, cross.T * unit / np.where(roots > 0, roots, 1)][::step]
+            cross = cross * unit
+            roots = np.sqrt(safe_norms(cross))[:, None]
+            known = [fit * roots, cross.T / np.where(roots > 0, roots, 1)][::step]
             left, right = [own * shares, other][::step]
             sizes = Sizes(left, right, whole.relative * shares, whole.exponent)
             return whole, cls(terms, side, basis, fit, sizes, known)

@@ -12,6 +12,7 @@ from scipy import linalg
 from sketchla._types import Array, double, single
 from sketchla.kernels import blas
 from sketchla.kernels.block import squared_norms
+from sketchla.kernels.small import orthonormal
 from sketchla.kernels.tiles import THIN_COLUMNS
 from sketchla.products.deflation import LEAST_REST
 from sketchla.products.sample import SMALL_SHARE, Sample
@@ -66,10 +67,9 @@ class _Probe:
     def directions(self, side: int, most: int) -> Array:
         """Return the leading directions of one source's rows, each a combination of those rows."""
         gram = self.grams[side][np.ix_(~self.judges, ~self.judges)].conj()
-        span = gram[:, : most + 8]
+        span = orthonormal(gram[:, : most + 8])
         for _ in range(2):
-            span = gram @ linalg.qr(span, mode="economic", check_finite=False)[0]
-        span = linalg.qr(span, mode="economic", check_finite=False)[0]
+            span = orthonormal(gram @ span)
         squares, vectors = linalg.eigh(span.conj().T @ gram @ span)
         kept = np.flatnonzero(squares > 10 * LEAST_REST**2 * squares[-1])[::-1][:most]
         weights = np.zeros((len(self.judges), len(kept)), gram.dtype)
