@@ -1,5 +1,6 @@
 """Randomized linear algebra for large matrices."""
 
+from sketchla import _format1  # noqa: F401
 from sketchla._checks import ConvergenceError
 from sketchla.least_squares.factorization import Factorization, factor, lstsq
 from sketchla.least_squares.result import LstsqResult

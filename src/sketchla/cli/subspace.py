@@ -12,9 +12,9 @@ from sketchla.cli import options, report
 from sketchla.cli.inputs import read
 from sketchla.cli.outputs import MATRICES, PICTURES, TABLES, Outputs
 from sketchla.cli.tables.settings import Dialect, Selection
+from sketchla.design.model import read_model
 from sketchla.rows import Job
 from sketchla.subspace.leverage import model_leverage
-from sketchla.subspace.model import read_model
 
 KINDS: dict[str, Any] = {
     "osnap": sla.OSNAP,

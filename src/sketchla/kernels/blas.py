@@ -1,7 +1,7 @@
 """SciPy's BLAS and LAPACK, called without the GIL and on strided blocks without a copy.
 
 SciPy's Python wrappers hold the GIL and copy any block that is not contiguous, so passes call the
-function pointers that SciPy exports for Cython. `device_linalg` adds the versions for a device.
+function pointers that SciPy exports for Cython. `device.linalg` adds the versions for a device.
 """
 
 import ctypes
@@ -167,6 +167,23 @@ def lapack_routine(name: str, dtype: DType) -> Callable[..., Any]:
     """Return SciPy's ordinary wrapper, which is quicker to call on a small factor."""
     routine: Callable[..., Any] = getattr(lapack, _PREFIX[dtype.char] + name)
     return routine
+
+
+@functools.singledispatch
+def cholesky(upper: Array) -> tuple[Array, int]:
+    """Return R from the upper triangle given, and the pivot that failed (from 1) or 0."""
+    R, failed = lapack_routine("potrf", upper.dtype)(upper) if upper.size else (upper, 0)
+    return R, failed
+
+
+@functools.singledispatch
+def solve_upper(upper: Array, b: Array, *, adjoint: bool = False) -> Array:
+    """Solve with an upper triangular matrix or with its adjoint; a singular one gives NaN."""
+    if not b.size:
+        return b
+    routine = lapack_routine("trtrs", np.promote_types(upper.dtype, b.dtype))
+    solution, singular = routine(upper, b, 0, 2 * adjoint)
+    return np.full_like(solution, np.nan) if singular else np.asarray(solution)
 
 
 def triangle(a: Array, rows: int) -> Array:

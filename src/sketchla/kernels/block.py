@@ -148,7 +148,7 @@ class Block(ABC):
 
     def mapped(self, dtype: DType, function: Callable[..., Any], *constants: Array) -> "Block":
         """Return function(dense entries, *constants), which may use only operators and indexing."""
-        from sketchla.kernels.dense import DenseBlock
+        from sketchla.kernels.dense.block import DenseBlock
 
         return DenseBlock(function(self.dense(dtype), *constants))
 

@@ -4,16 +4,16 @@ from functools import partial
 
 from sketchla._checks import memory_limit, read_rng
 from sketchla._types import Seed, double
+from sketchla.design.model import Model
+from sketchla.design.tall import (
+    tall_design,
+)
+from sketchla.design.wide import WideDesign
+from sketchla.factors.plan import factor_bytes
 from sketchla.least_squares.iterative_solver import IterativeSolver
 from sketchla.least_squares.solvers import EmptySolver, Solver, TallSolver
 from sketchla.least_squares.wide_solver import WideSolver
-from sketchla.subspace.costs import costs_of
-from sketchla.subspace.design import (
-    tall_design,
-)
-from sketchla.subspace.model import Model
-from sketchla.subspace.routes import factor_bytes
-from sketchla.subspace.wide_design import WideDesign
+from sketchla.rows.machine import costs_of
 
 #: Seconds of factoring from which sparse input tries the iterative route first.
 _SLOW_FACTOR = 3.0

@@ -9,14 +9,14 @@ from typing import Self
 import numpy as np
 
 from sketchla._types import Array
+from sketchla.design.model import Model
+from sketchla.design.tall import Design, Ranged
+from sketchla.factors.factor import Unsuitable
 from sketchla.kernels.block import Block, squared_norms
-from sketchla.kernels.small import orthonormal, projected_off
 from sketchla.least_squares.refinement import conjugate_gradients
+from sketchla.linalg.small import orthonormal, projected_off
 from sketchla.rows import in_memory
 from sketchla.rows.summaries import adjoint_times
-from sketchla.subspace.design import Design, Ranged
-from sketchla.subspace.factor import Unsuitable
-from sketchla.subspace.model import Model
 
 #: A ridge below this share of A's squares barely holds x down along the null space: an error there
 #: would escape every check.

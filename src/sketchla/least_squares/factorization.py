@@ -8,6 +8,10 @@ import numpy as np
 
 from sketchla._checks import choice, overflow
 from sketchla._types import Array, DType, MatrixLike, Seed, real
+from sketchla.design.model import Model, read_model
+from sketchla.design.tall import tall_design
+from sketchla.factors.factor import Factor, Unsuitable
+from sketchla.factors.plan import exact_factor, make_exact
 from sketchla.least_squares.choice import choose_solver
 from sketchla.least_squares.refinement import accuracy_for
 from sketchla.least_squares.result import LstsqResult
@@ -15,11 +19,7 @@ from sketchla.least_squares.solvers import EmptySolver, Solution, Solver, TallSo
 from sketchla.least_squares.standard_errors import standard_errors
 from sketchla.least_squares.targets import join_complex, needs_split, read_targets, weighted_targets
 from sketchla.rows import Job, Rows, deliver
-from sketchla.subspace.design import tall_design
-from sketchla.subspace.factor import Factor, Unsuitable
 from sketchla.subspace.leverage import exact_scores, model_leverage, tall_leverage
-from sketchla.subspace.model import Model, read_model
-from sketchla.subspace.routes import exact_factor, make_exact
 
 METHODS = ("auto", "direct", "gram", "sketch", "iterative")
 

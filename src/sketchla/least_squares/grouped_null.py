@@ -8,12 +8,12 @@ import numpy as np
 from scipy import linalg
 
 from sketchla._types import Array
+from sketchla.design.model import Model
+from sketchla.design.tall import Design
 from sketchla.kernels import blas
 from sketchla.kernels.block import Block, squared_norms
-from sketchla.kernels.small import adjoint_product
+from sketchla.linalg.small import adjoint_product
 from sketchla.rows import collect, in_memory
-from sketchla.subspace.design import Design
-from sketchla.subspace.model import Model
 
 # Entries of the vector are good to about this, on unit-norm columns.
 _NOISE = 1e-8

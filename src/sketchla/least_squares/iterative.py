@@ -3,14 +3,14 @@
 import numpy as np
 
 from sketchla._types import Array
+from sketchla.design.tall import Design, Ranged
+from sketchla.factors.factor import Start, Unsuitable
+from sketchla.factors.null_space import NullSpace
 from sketchla.kernels.block import squared_norms
 from sketchla.least_squares.dual import FAINT_RIDGE, Dual
 from sketchla.least_squares.refinement import Accuracy, conjugate_gradients
 from sketchla.least_squares.tall import TallSystem
 from sketchla.rows.summaries import column_squares
-from sketchla.subspace.design import Design, Ranged
-from sketchla.subspace.factor import Start, Unsuitable
-from sketchla.subspace.null_space import NullSpace
 
 
 class Diagonal:

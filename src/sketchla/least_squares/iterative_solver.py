@@ -6,6 +6,9 @@ from functools import partial
 import numpy as np
 
 from sketchla._checks import ConvergenceError
+from sketchla.design.model import Model
+from sketchla.design.tall import Ranged, in_range, tall_design
+from sketchla.factors.factor import Unsuitable
 from sketchla.least_squares.dual import Dual
 from sketchla.least_squares.iterative import Diagonal, IterativeSystem
 from sketchla.least_squares.probed_null import probe_null_space
@@ -18,10 +21,7 @@ from sketchla.least_squares.solvers import (
 )
 from sketchla.least_squares.targets import weighted_targets
 from sketchla.rows import Rows
-from sketchla.subspace.costs import costs_of
-from sketchla.subspace.design import Ranged, in_range, tall_design
-from sketchla.subspace.factor import Unsuitable
-from sketchla.subspace.model import Model
+from sketchla.rows.machine import costs_of
 
 #: Steps after which it pays to find the null space, so that the columns can be scaled.
 _UNSCALED_STEPS = 1500

@@ -6,15 +6,15 @@ For a random z, z less a solution of Ax = Az is a random null vector.
 import numpy as np
 
 from sketchla._types import FLOAT64, Array
-from sketchla.kernels.small import fixed_probes
+from sketchla.design.tall import Design, Ranged
+from sketchla.factors.echelon import echelon, without_rounding
+from sketchla.factors.factor import Unsuitable
+from sketchla.factors.null_space import NullSpace
+from sketchla.factors.qr import robust_svd
 from sketchla.least_squares.iterative import Diagonal, IterativeSystem
 from sketchla.least_squares.refinement import accuracy_for, refine
+from sketchla.linalg.small import fixed_probes
 from sketchla.rows.summaries import product_view
-from sketchla.subspace.design import Design, Ranged
-from sketchla.subspace.echelon import echelon, without_rounding
-from sketchla.subspace.factor import Unsuitable
-from sketchla.subspace.null_space import NullSpace
-from sketchla.subspace.qr_route import robust_svd
 
 _PROBES = (2, 8, 32)
 

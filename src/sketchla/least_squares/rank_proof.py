@@ -12,17 +12,17 @@ import numpy as np
 from scipy import linalg
 
 from sketchla._types import EPS, Array
+from sketchla.design.tall import Design
+from sketchla.factors.factor import Unsuitable
+from sketchla.factors.null_space import NullSpace
+from sketchla.factors.qr import robust_svd
 from sketchla.kernels.block import squared_norms
-from sketchla.kernels.small import fixed_probes, projected_off, singular_values
 from sketchla.least_squares.grouped_null import grouped_null_basis
 from sketchla.least_squares.probed_null import noisy_null_space
 from sketchla.least_squares.refinement import conjugate_gradients
+from sketchla.linalg.small import fixed_probes, projected_off, singular_values
+from sketchla.rows.machine import costs_of
 from sketchla.rows.summaries import column_squares
-from sketchla.subspace.costs import costs_of
-from sketchla.subspace.design import Design
-from sketchla.subspace.factor import Unsuitable
-from sketchla.subspace.null_space import NullSpace
-from sketchla.subspace.qr_route import robust_svd
 
 _RECOVERED = 1e-8
 _ROUNDING = 16 * EPS

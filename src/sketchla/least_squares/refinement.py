@@ -13,8 +13,8 @@ from typing import Protocol
 import numpy as np
 
 from sketchla._types import EPS32, Array, DType, is_single
+from sketchla.factors.factor import Unsuitable
 from sketchla.kernels.block import squared_norms
-from sketchla.subspace.factor import Unsuitable
 
 _ROUNDS = 24
 # A preconditioner this good gains more from a plain step than conjugate gradients would.

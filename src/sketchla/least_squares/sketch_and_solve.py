@@ -9,18 +9,18 @@ import numpy as np
 
 from sketchla._checks import exactly_one, fraction
 from sketchla._types import Array, MatrixLike, Seed, double, real
+from sketchla.design.model import read_model
 from sketchla.kernels.block import Block
-from sketchla.kernels.dense import as_block
+from sketchla.kernels.dense.block import as_block
 from sketchla.least_squares.factorization import lstsq, present
 from sketchla.least_squares.result import brief
 from sketchla.least_squares.targets import read_targets
 from sketchla.rows import Job, Rows, View, in_memory
+from sketchla.rows.machine import costs_of
 from sketchla.rows.summaries import column_norms
 from sketchla.sketches.base import Sketch, require_sketch
 from sketchla.sketches.row_sample import RowSample
 from sketchla.sketches.sparse import SparseStack
-from sketchla.subspace.costs import costs_of
-from sketchla.subspace.model import read_model
 
 
 @dataclass(frozen=True, repr=False, eq=False)

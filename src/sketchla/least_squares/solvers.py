@@ -8,15 +8,15 @@ from functools import partial
 import numpy as np
 
 from sketchla._types import Array, Seed, double
+from sketchla.design.model import Model
+from sketchla.design.tall import Design, Ranged
+from sketchla.factors.factor import Factor, Start
+from sketchla.factors.plan import Route, first_success, routes, run_route
 from sketchla.least_squares.refinement import Accuracy, refine
 from sketchla.least_squares.tall import FactoredSystem, TallSystem
 from sketchla.least_squares.targets import weighted_targets
 from sketchla.rows import Rows
 from sketchla.rows.summaries import column_norms
-from sketchla.subspace.design import Design, Ranged
-from sketchla.subspace.factor import Factor, Start
-from sketchla.subspace.model import Model
-from sketchla.subspace.routes import Route, first_success, routes, run_route
 
 
 @dataclass(slots=True)

@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 
 from sketchla._types import EPS, Array
+from sketchla.design.model import Model, root_weights
+from sketchla.factors.factor import Factor, exact_null_space
+from sketchla.factors.whitener import Lead
 from sketchla.kernels import blas
 from sketchla.kernels.block import Block, reciprocal_power_of_two, squared_norms
-from sketchla.kernels.dense import DenseBlock
+from sketchla.kernels.dense.block import DenseBlock
 from sketchla.rows import Rows, accumulate, total
-from sketchla.subspace.factor import Factor, exact_null_space
 from sketchla.subspace.leverage import RowScores, exact_scores
-from sketchla.subspace.model import Model, root_weights
-from sketchla.subspace.whitener import Lead
 
 
 @dataclass(slots=True)

@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 
 from sketchla._types import EPS, Array
+from sketchla.design.tall import Design, Ranged
+from sketchla.factors.factor import Factor, Start
+from sketchla.factors.null_space import PlainNullSpace
 from sketchla.kernels.block import squared_norms, times_power_of_two
-from sketchla.kernels.small import adjoint_product, with_diagonal_below
 from sketchla.least_squares.refinement import Accuracy, System, conjugate_gradients
-from sketchla.subspace.design import Design, Ranged
-from sketchla.subspace.factor import Factor, Start
-from sketchla.subspace.null_space import PlainNullSpace
+from sketchla.linalg.small import adjoint_product, with_diagonal_below
 
 _TINY = 1e-300
 

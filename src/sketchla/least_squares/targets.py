@@ -5,10 +5,10 @@ from functools import partial
 import numpy as np
 
 from sketchla._types import COMPLEX128, FLOAT64, Array, MatrixLike, double
+from sketchla.design.model import Model, root_weights
 from sketchla.kernels.block import Block
-from sketchla.kernels.dense import as_block
+from sketchla.kernels.dense.block import as_block
 from sketchla.rows import Rows, View, as_rows
-from sketchla.subspace.model import Model, root_weights
 
 
 def read_targets(b: MatrixLike, model: Model) -> Rows:

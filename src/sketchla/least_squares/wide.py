@@ -8,17 +8,18 @@ import numpy as np
 from scipy import linalg
 
 from sketchla._types import EPS, Array
+from sketchla.factors.echelon import graded_echelon, in_user_units
+from sketchla.factors.factor import Factor
+from sketchla.factors.null_space import NullSpace
+from sketchla.factors.wide_range import UnitColumns
 from sketchla.kernels import blas
+from sketchla.kernels.blas import solve_upper
 from sketchla.kernels.block import Block, reciprocal_power_of_two, squared_norms, times_power_of_two
-from sketchla.kernels.dense import DenseBlock
-from sketchla.kernels.small import adjoint_product, safe_norms, solve_upper, with_diagonal_below
+from sketchla.kernels.dense.block import DenseBlock
 from sketchla.least_squares.refinement import PLAIN_DEFECT, System, conjugate_gradients
+from sketchla.linalg.small import adjoint_product, safe_norms, with_diagonal_below
 from sketchla.rows import per_row
 from sketchla.rows.summaries import adjoint_times
-from sketchla.subspace.echelon import graded_echelon, in_user_units
-from sketchla.subspace.factor import Factor
-from sketchla.subspace.null_space import NullSpace
-from sketchla.subspace.wide_range import UnitColumns
 
 
 def _times(y: Array, block: Block) -> Array:

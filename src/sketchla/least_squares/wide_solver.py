@@ -4,6 +4,11 @@ import numpy as np
 
 from sketchla._checks import ConvergenceError, not_finite
 from sketchla._types import Array, Seed, double
+from sketchla.design.model import Model
+from sketchla.design.wide import WideDesign
+from sketchla.factors.factor import Factor, Unsuitable
+from sketchla.factors.plan import Route, first_success, run_route
+from sketchla.factors.wide_range import UnitColumns, rank_holds_for_columns, unit_columns
 from sketchla.kernels.block import Block
 from sketchla.least_squares.refinement import Accuracy, refine
 from sketchla.least_squares.solvers import FactoringSolver, Solution
@@ -11,11 +16,6 @@ from sketchla.least_squares.targets import needs_split, split_complex
 from sketchla.least_squares.wide import FactoredWideSystem, GradedWideSystem, WideSystem
 from sketchla.rows import Rows, per_row
 from sketchla.rows.summaries import adjoint_times, finite_column_peaks
-from sketchla.subspace.factor import Factor, Unsuitable
-from sketchla.subspace.model import Model
-from sketchla.subspace.routes import Route, first_success, run_route
-from sketchla.subspace.wide_design import WideDesign
-from sketchla.subspace.wide_range import UnitColumns, rank_holds_for_columns, unit_columns
 
 
 def _row_norms(block: Block) -> Array:

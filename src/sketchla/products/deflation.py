@@ -13,9 +13,10 @@ import numpy as np
 
 from sketchla._types import Array, DType, single
 from sketchla.kernels import blas
+from sketchla.kernels.blas import cholesky, solve_upper
 from sketchla.kernels.block import Block
-from sketchla.kernels.dense import DenseBlock
-from sketchla.kernels.small import cholesky, safe_norms, solve_upper
+from sketchla.kernels.dense.block import DenseBlock
+from sketchla.linalg.small import safe_norms
 from sketchla.products.sample import Sample
 from sketchla.products.terms import Sizes, Terms
 from sketchla.rows import collect, in_memory, per_row

@@ -12,8 +12,8 @@ from scipy import linalg
 from sketchla._types import Array, double, single
 from sketchla.kernels import blas
 from sketchla.kernels.block import squared_norms
-from sketchla.kernels.small import orthonormal
-from sketchla.kernels.tiles import THIN_COLUMNS
+from sketchla.kernels.dense.tiles import THIN_COLUMNS
+from sketchla.linalg.small import orthonormal
 from sketchla.products.deflation import LEAST_REST
 from sketchla.products.sample import SMALL_SHARE, Sample
 from sketchla.products.terms import Terms, frobenius

@@ -4,11 +4,11 @@ import numpy as np
 
 from sketchla._checks import choice, count, overflow, read_rng
 from sketchla._types import FLOAT64, Array, MatrixLike, Seed, double
+from sketchla.design.model import Model
 from sketchla.kernels.block import Block, times_power_of_two
 from sketchla.products.terms import Operands, Sizes, Terms, frobenius
 from sketchla.rows import Job, Rows, View, as_rows
 from sketchla.subspace.leverage import model_leverage
-from sketchla.subspace.model import Model
 
 RULES = ("optimal", "uniform", "approximate", "leverage")
 # The approximate rule reads four runs of eight coordinates, and gives this share to uniform.

@@ -9,8 +9,9 @@ import numpy as np
 
 from sketchla._checks import overflow, require_memory
 from sketchla._types import EPS32, Array, DType, MatrixLike, double, is_single
-from sketchla.kernels import blas, tiles
+from sketchla.kernels import blas
 from sketchla.kernels.block import Block, times_power_of_two
+from sketchla.kernels.dense import tiles
 from sketchla.rows import Rows, accumulate, as_rows, deliver, in_memory, per_row
 from sketchla.rows.summaries import column_norms, pair_flops, scale_columns, why_not_finite
 

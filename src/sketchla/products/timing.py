@@ -3,9 +3,9 @@
 import math
 
 from sketchla._types import DType, is_single
-from sketchla.kernels import tiles
+from sketchla.kernels.dense import tiles
 from sketchla.products.terms import Terms
-from sketchla.subspace.costs import costs_of
+from sketchla.rows.machine import costs_of
 
 #: After deflation this many terms cost little, and give each entry a sound standard error.
 LEAST_DEFLATED = 512

@@ -138,7 +138,7 @@ def _from_tensor(tensor: Any, name: str) -> Rows:
 
 def tensor_rows(tensor: Any, name: str) -> Rows:
     """Return a source whose primitives are PyTorch operations on the tensor's own device."""
-    from sketchla.kernels.tensor import TensorBlock
+    from sketchla.kernels.device.block import TensorBlock
 
     rows = BlockRows(TensorBlock(tensor[:, None] if tensor.ndim == 1 else tensor), name)
     rows.device, rows.is_vector = tensor.device, tensor.ndim == 1

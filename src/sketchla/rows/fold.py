@@ -11,9 +11,9 @@ import numpy as np
 
 from sketchla.kernels.block import Block
 from sketchla.rows import threads
-from sketchla.rows.helpers import run_tasks
 from sketchla.rows.job import Job
 from sketchla.rows.source import Rows
+from sketchla.rows.thread_pool import run_tasks
 
 #: Bytes in a block that is a view of the input, in one that is computed, and in one on a device.
 BLOCK_BYTES = 1 << 24

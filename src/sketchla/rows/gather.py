@@ -8,11 +8,11 @@ import numpy as np
 from sketchla._checks import require_memory
 from sketchla._types import Array, DType
 from sketchla.kernels.block import Block
-from sketchla.kernels.dense import CompiledDenseBlock
+from sketchla.kernels.dense.block import CompiledDenseBlock
 from sketchla.rows import fold, threads
-from sketchla.rows.helpers import run_tasks
 from sketchla.rows.passes import collect
 from sketchla.rows.source import ArrayRows, Rows
+from sketchla.rows.thread_pool import run_tasks
 
 #: A factor for each chosen row, and the type of the result.
 Scaling = tuple[Array, DType]

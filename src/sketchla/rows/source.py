@@ -11,8 +11,8 @@ from scipy import sparse
 from sketchla._types import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, Array, DType
 from sketchla.kernels.blas import has_contiguous_rows
 from sketchla.kernels.block import Block
-from sketchla.kernels.dense import CompiledDenseBlock, DenseBlock, as_block
-from sketchla.kernels.sparse import CompiledSparseBlock, SparseBlock
+from sketchla.kernels.dense.block import CompiledDenseBlock, DenseBlock, as_block
+from sketchla.kernels.sparse.block import CompiledSparseBlock, SparseBlock
 
 #: Sizes from which compiled loops repay the half second that loading Numba takes.
 COMPILE_FROM = 1_000_000
@@ -32,7 +32,7 @@ def deliver(result: Array, device: Any) -> Any:
     """Return a result as it is, or as a tensor if the input was one."""
     if device is None:
         return np.asarray(result)
-    from sketchla.kernels.device_array import to_device
+    from sketchla.kernels.device.array import to_device
 
     return to_device(result, device)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from sketchla._types import Array
 from sketchla.kernels.block import Block, shared_home
-from sketchla.kernels.dense import as_block
+from sketchla.kernels.dense.block import as_block
 from sketchla.kernels.hashing import gaussian_entries
 from sketchla.sketches.keyed import ColumnSketch
 

@@ -8,7 +8,7 @@ import numpy as np
 from sketchla._checks import count, require_memory
 from sketchla._types import Array, Seed, double
 from sketchla.kernels.block import Block, shared_home
-from sketchla.kernels.dense import sketch_matrix, spread_rows
+from sketchla.kernels.dense.block import sketch_matrix, spread_rows
 from sketchla.kernels.hashing import sparse_entries
 from sketchla.rows import Job, Rows, collect, source
 from sketchla.rows.summaries import why_not_finite

@@ -10,7 +10,15 @@ import numpy as np
 
 from sketchla._checks import require_memory
 from sketchla._types import EPS, EPS32, Array, DType, MatrixLike, double, is_single, real
-from sketchla.kernels.dense import DenseBlock
+from sketchla.design.model import (
+    Model,
+    all_weights_zero,
+    read_model,
+    root_weights,
+)
+from sketchla.design.tall import Design
+from sketchla.factors.plan import factor_bytes
+from sketchla.kernels.dense.block import DenseBlock
 from sketchla.least_squares.factorization import Factorization
 from sketchla.least_squares.result import LstsqResult
 from sketchla.least_squares.solvers import EmptySolver, TallSolver
@@ -19,14 +27,6 @@ from sketchla.rows import Job, Rows, deliver, in_memory, reduce
 from sketchla.rows.passes import Tree
 from sketchla.rows.summaries import qr_hints, why_not_finite
 from sketchla.streaming.summary import Summary, summarise
-from sketchla.subspace.design import Design
-from sketchla.subspace.model import (
-    Model,
-    all_weights_zero,
-    read_model,
-    root_weights,
-)
-from sketchla.subspace.routes import factor_bytes
 
 _SHORT = 256
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from sketchla._types import FLOAT64, Array, DType
+from sketchla.design.centres import Moments
+from sketchla.design.model import root_weights
 from sketchla.kernels import blas
 from sketchla.kernels.block import Block
-from sketchla.kernels.dense import DenseBlock
+from sketchla.kernels.dense.block import DenseBlock
 from sketchla.rows.summaries import block_triangle
-from sketchla.subspace.centres import Moments
-from sketchla.subspace.model import root_weights
 
 
 @dataclass(frozen=True, slots=True)

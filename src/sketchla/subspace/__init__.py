@@ -1,1 +1,1 @@
-"""A matrix's column space: its factor, its leverage scores, and sketches that preserve it."""
+"""A matrix's column space: its leverage scores, and sketches that preserve it."""

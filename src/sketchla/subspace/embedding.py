@@ -8,17 +8,17 @@ from scipy import linalg
 
 from sketchla._checks import fraction
 from sketchla._types import Array, MatrixLike, Seed
-from sketchla.kernels.small import singular_values
+from sketchla.design.model import read_model
+from sketchla.design.tall import tall_design
+from sketchla.design.wide import WideDesign
+from sketchla.factors.plan import exact_factor
+from sketchla.linalg.small import singular_values
 from sketchla.rows import Job, as_rows, in_memory
 from sketchla.sketches.base import Sketch, require_sketch
 from sketchla.sketches.gaussian import Gaussian
 from sketchla.sketches.sparse import OSNAP, CountSketch, SparseStack
 from sketchla.sketches.srtt import SRTT
-from sketchla.subspace.design import tall_design
 from sketchla.subspace.leverage import wide_complement
-from sketchla.subspace.model import read_model
-from sketchla.subspace.routes import exact_factor
-from sketchla.subspace.wide_design import WideDesign
 
 
 def _gaussian_rows(n: int, eps: float) -> float:

@@ -9,19 +9,19 @@ import numpy as np
 
 from sketchla._checks import fraction, read_rng
 from sketchla._types import EPS32, FLOAT64, Array, DType, MatrixLike, Seed, real, single
+from sketchla.design.model import Model, read_model
+from sketchla.design.tall import Design, in_range, tall_design
+from sketchla.design.wide import WideDesign
+from sketchla.factors.factor import Factor, Unsuitable
+from sketchla.factors.plan import exact_factor
+from sketchla.factors.qr import factor_by_sketch
+from sketchla.factors.wide_range import rank_holds_for_columns, ridge_complement, unit_columns
 from sketchla.kernels import blas
 from sketchla.kernels.block import Block, squared_norms
 from sketchla.kernels.hashing import draw_key, gaussian_entries
 from sketchla.rows import Job, per_row
+from sketchla.rows.machine import costs_of
 from sketchla.sketches.sparse import SparseStack
-from sketchla.subspace.costs import costs_of
-from sketchla.subspace.design import Design, in_range, tall_design
-from sketchla.subspace.factor import Factor, Unsuitable
-from sketchla.subspace.model import Model, read_model
-from sketchla.subspace.qr_route import factor_by_sketch
-from sketchla.subspace.routes import exact_factor
-from sketchla.subspace.wide_design import WideDesign
-from sketchla.subspace.wide_range import rank_holds_for_columns, ridge_complement, unit_columns
 
 # The quadratic form squares the condition; up to here that costs less than 1e-10.
 _QUADRATIC_UP_TO = 150.0

@@ -6,11 +6,11 @@ import numpy as np
 
 from sketchla._checks import count, exactly_one, fraction, read_rng
 from sketchla._types import MatrixLike, Seed
+from sketchla.design.model import read_model
 from sketchla.rows import Job
 from sketchla.sketches.row_sample import RowSample
 from sketchla.sketches.sampling import CappedSampler
 from sketchla.subspace.leverage import model_leverage
-from sketchla.subspace.model import read_model
 
 # The C of min(1, C·ℓ·ln(20n)/ε²). Stacked identities are the hardest input; docs/sketches.md has
 # the measured failure rates.

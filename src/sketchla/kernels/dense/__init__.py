@@ -1,0 +1,1 @@
+"""Dense blocks and their compiled loops."""

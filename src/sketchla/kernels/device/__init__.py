@@ -1,0 +1,1 @@
+"""Blocks and arrays that stay on a PyTorch device."""

@@ -1,0 +1,248 @@
+"""Sparse blocks: SciPy throughout, and compiled loops for large input."""
+
+import copy
+import functools
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from sketchla._types import FLOAT64, Array, DType, double
+from sketchla.kernels.block import Block, squared_norms
+from sketchla.kernels.dense.block import CompiledDenseBlock, DenseBlock, sketch_matrix
+from sketchla.kernels.dense.tiles import aligned
+
+# Above this share of stored entries, BLAS on a dense tile beats sparse outer products.
+_DENSE_ENOUGH = 0.15
+
+
+@functools.lru_cache(256)
+def _empty(m: int, n: int) -> sparse.csr_array:
+    matrix = sparse.csr_array((m, n))
+    matrix.indptr = None  # the cache keeps nothing of length m
+    return matrix
+
+
+def _csr(data: Array, columns: Array, starts: Array, n: int) -> sparse.csr_array:
+    """Wrap three arrays. SciPy's constructor would copy views and scan the indices."""
+    matrix = copy.copy(_empty(len(starts) - 1, n))
+    matrix.data, matrix.indices, matrix.indptr = data, columns, starts
+    return matrix
+
+
+class SparseBlock(Block):
+    """A block held in a CSR array with sorted indices and no duplicates."""
+
+    data: sparse.csr_array
+    _dense_kind: type[DenseBlock] = DenseBlock
+
+    def __init__(self, data: sparse.csr_array) -> None:
+        self.data = data
+        self.dtype = data.dtype
+        self.shape = data.shape
+
+    def _with_values(self, values: Array) -> Self:
+        return type(self)(_csr(values, self.data.indices, self.data.indptr, self.shape[1]))
+
+    def _per_entry(self, per_row: Array) -> Array:
+        return np.repeat(per_row, np.diff(self.data.indptr))
+
+    def _dense_tiles(self, dtype: DType) -> list[tuple[slice, Self]]:
+        return list(self.runs(max(256, (1 << 21) // (dtype.itemsize * self.shape[1] + 1))))
+
+    def take(self, rows: Array | slice) -> Self:
+        if not isinstance(rows, slice):
+            return type(self)(self.data[rows])
+        start, stop, _ = rows.indices(self.shape[0])
+        starts = self.data.indptr[start : stop + 1]
+        span = slice(starts[0], starts[-1])
+        return type(self)(
+            _csr(self.data.data[span], self.data.indices[span], starts - starts[0], self.shape[1])
+        )
+
+    def columns(self, columns: Array) -> Self:
+        return type(self)(self.data[:, columns].sorted_indices())
+
+    @classmethod
+    def join(cls, blocks: Sequence[Self]) -> Self:
+        return cls(sparse.vstack([block.data for block in blocks], format="csr"))
+
+    def dense(self, dtype: DType) -> Array:
+        entries: Array = self.data.toarray().astype(dtype, copy=False)
+        return entries
+
+    def conj(self) -> Self:
+        return self._with_values(self.data.data.conj()) if self.dtype.kind == "c" else self
+
+    def squared(self) -> Self:
+        return self._with_values(np.square(np.abs(self.data.data), dtype=FLOAT64))
+
+    def scaled(
+        self,
+        dtype: DType,
+        *,
+        rows: Array | None = None,
+        shift: Array | None = None,
+        columns: Array | None = None,
+        ones: bool = False,
+    ) -> Self:
+        (m, n), block = self.shape, self
+        if ones or shift is not None:
+            offsets = np.append(np.zeros(n) if shift is None else -shift, np.ones(int(ones)))
+            filled = np.flatnonzero(offsets).astype(self.data.indices.dtype)
+            starts = np.arange(m + 1) * filled.size
+            added = (np.tile(offsets[filled], m), np.tile(filled, m), starts)
+            own = _csr(self.data.data, self.data.indices, self.data.indptr, n + ones)
+            block = type(self)(own + sparse.csr_array(added, shape=own.shape))
+        values = block.data.data
+        if rows is not None:
+            values = values * block._per_entry(rows)
+        if columns is not None:
+            values = values * columns[block.data.indices]
+        return block._with_values(values.astype(dtype, copy=False))
+
+    def row_squares(self) -> Array:
+        squares: Array = self.squared().data @ np.ones(self.shape[1])
+        return squares
+
+    def column_squares(self) -> Array:
+        return np.bincount(self.data.indices, self.squared().data.data, self.shape[1]).astype(float)
+
+    def column_counts(self) -> Array:
+        return np.bincount(self.data.indices, minlength=self.shape[1])
+
+    def columns_as_rows(self) -> Self:
+        """Return the transpose less its empty rows, in runs that rise in length and are alike.
+
+        Threads then finish together, and the processor foresees where each short row ends.
+        """
+        (m, n), lengths = self.shape, self.column_counts()
+        order = np.argsort(np.minimum(lengths, 255).astype(np.uint8), kind="stable")
+        filled = order[n - np.count_nonzero(lengths) :]
+        places = np.empty(n, self.data.indices.dtype)
+        places[np.concatenate([filled[run::64] for run in range(64)])] = np.arange(len(filled))
+        moved = _csr(self.data.data, places.take(self.data.indices), self.data.indptr, len(filled))
+        by_column = moved.tocsc()
+        return type(self)(_csr(by_column.data, by_column.indices, by_column.indptr, m))
+
+    def peaks(self, axis: int) -> Array:
+        places = self._per_entry(np.arange(self.shape[0])) if axis else self.data.indices
+        peaks = np.zeros(self.shape[1 - axis])
+        np.maximum.at(peaks, places, np.abs(self.data.data).astype(FLOAT64, copy=False))
+        return peaks
+
+    def add_sketch(self, out: Array, targets: Array, values: Array) -> None:
+        out += (sketch_matrix(targets, values, len(out)) @ self.data).toarray()
+
+    def add_gram(self, out: Array, dtype: DType) -> None:
+        if self.data.nnz > _DENSE_ENOUGH * self.shape[0] * self.shape[1]:
+            for _, tile in self._dense_tiles(dtype):
+                DenseBlock(tile.dense(dtype)).add_gram(out, dtype)
+        else:
+            self._add_outer_products(out.T, self.conj(), lower=True)
+
+    def add_cross(self, out: Array, other: Block) -> None:
+        if isinstance(other, SparseBlock):
+            self._add_outer_products(out, other, lower=False)
+        else:
+            out += self.data.T @ other.dense(out.dtype)
+
+    def _add_outer_products(self, out: Array, other: "SparseBlock", *, lower: bool) -> None:
+        product = self.data.T.astype(out.dtype) @ other.data
+        out += (sparse.tril(product) if lower else product).toarray()
+
+    def times(self, matrix: Array, *, upper: bool = False) -> Block:
+        return self._dense_kind(self.data @ matrix)
+
+    def residual(self, b: Block | None, x: Array) -> tuple[Array, Array]:
+        r = self.data @ -x
+        if b:
+            r += b.dense(x.dtype)
+        by_column = self.data.tocsc()
+        filled = np.flatnonzero(np.diff(by_column.indptr))
+        adjoint = np.zeros_like(x)
+        for c in range(x.shape[1] if filled.size else 0):
+            # `reduceat` adds pairwise, which SciPy's product does not.
+            terms = by_column.data.conj() * r[by_column.indices, c]
+            adjoint[filled, c] = np.add.reduceat(terms, by_column.indptr[filled])
+        return adjoint, squared_norms(r)
+
+
+class CompiledSparseBlock(SparseBlock):
+    """A sparse block whose hot primitives run as compiled loops."""
+
+    _dense_kind = CompiledDenseBlock
+
+    @property
+    def _arrays(self) -> tuple[Array, Array, Array]:
+        return self.data.indptr, self.data.indices, self.data.data
+
+    def row_squares(self) -> Array:
+        from sketchla.kernels.sparse import loops
+
+        out = np.empty(self.shape[0])
+        loops.row_squares(self.data.indptr, self.data.data, out)
+        return out
+
+    def column_squares(self) -> Array:
+        from sketchla.kernels.sparse import loops
+
+        out = np.zeros(self.shape[1])
+        loops.column_squares(self.data.indices, self.data.data, out)
+        return out
+
+    def add_sketch(self, out: Array, targets: Array, values: Array) -> None:
+        from sketchla.kernels.sparse import loops
+
+        loops.scatter_rows(*self._arrays, targets, values, out)
+
+    def _add_outer_products(self, out: Array, other: SparseBlock, *, lower: bool) -> None:
+        from sketchla.kernels.sparse import loops
+
+        right = other.data.indptr, other.data.indices, other.data.data
+        loops.add_outer_products(self._arrays, right, lower, out)
+
+    def add_sparse_product(self, out: Array, matrix: sparse.csr_array) -> None:
+        from sketchla.kernels.sparse import loops
+
+        loops.add_product(self._arrays, (matrix.indptr, matrix.indices, matrix.data), out)
+
+    def residual(self, b: Block | None, x: Array) -> tuple[Array, Array]:
+        from sketchla.kernels.sparse import loops
+
+        n, k = self.shape[1], x.shape[1]
+        # Without b the sums do not cancel, and short ones then need no compensation.
+        plain = b is None and self.data.nnz < 512 * n
+        if k > 1 and x.dtype.kind != "c":
+            return self._residual_in_lanes(b, x, plain)
+        targets = b.dense(double(x.dtype)).T if b else np.zeros((k, 0), x.dtype)
+        sums, squares = np.zeros((k, n, 1 if plain else 2), x.dtype), np.empty(k)
+        for c in range(k):
+            vectors = np.ascontiguousarray(targets[c]), np.ascontiguousarray(x[:, c])
+            squares[c] = loops.residual(*self._arrays, *vectors, sums[c])
+        return (sums[:, :, 0] if plain else sums[:, :, 0] + sums[:, :, 1]).T, squares
+
+    def _residual_in_lanes(self, b: Block | None, x: Array, plain: bool) -> tuple[Array, Array]:
+        from sketchla.kernels import simd
+        from sketchla.kernels.sparse import loops
+
+        (n, k), lanes = x.shape, simd.LANES
+        targets = np.ascontiguousarray(b.dense(x.dtype)) if b else np.zeros((self.shape[0], 0))
+        adjoint, squares = np.empty((n, k)), np.empty((1, k + lanes))
+        for first in range(0, k, lanes):
+            own, count = slice(first, first + lanes), min(lanes, k - first)
+            panel, sums = aligned(x.dtype, n, lanes), aligned(x.dtype, n, lanes * (2 - plain))
+            panel[:, :count] = x[:, own]
+            loops.residual_lanes(*self._arrays, targets[:, own], panel, sums, squares[:, first:])
+            adjoint[:, own] = sums[:, :count]
+            if not plain:
+                adjoint[:, own] += sums[:, lanes : lanes + count]
+        return adjoint, squares[0, :k]
+
+    def quadratic_forms(self, matrix: Array) -> Array:
+        from sketchla.kernels.sparse import loops
+
+        out = np.empty(self.shape[0])
+        loops.quadratic_forms(*self._arrays, matrix, out)
+        return out

@@ -1,0 +1,1 @@
+"""Linear algebra on matrices that are small enough to hold whole."""

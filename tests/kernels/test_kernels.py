@@ -1,0 +1,118 @@
+"""Every kind of block against plain NumPy, primitive by primitive."""
+
+import importlib.util
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+
+from sketchla.kernels.dense import tiles
+from sketchla.kernels.dense.block import CompiledDenseBlock, DenseBlock
+from sketchla.kernels.sparse.block import CompiledSparseBlock, SparseBlock
+
+
+def tensor_block(a, device="cpu"):
+    import torch
+
+    from sketchla.kernels.device.block import TensorBlock
+
+    return TensorBlock(torch.as_tensor(a, device=device))
+
+
+KINDS = {
+    "dense": DenseBlock,
+    "compiled rows": CompiledDenseBlock,
+    "compiled columns": lambda a: CompiledDenseBlock(np.asfortranarray(a)),
+    "sparse": lambda a: SparseBlock(sparse.csr_array(a)),
+    "compiled sparse": lambda a: CompiledSparseBlock(sparse.csr_array(a)),
+}
+if importlib.util.find_spec("torch"):
+    KINDS["tensor"] = tensor_block
+    if importlib.import_module("torch").cuda.is_available():
+        KINDS["cuda"] = lambda a: tensor_block(a, "cuda")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("dtype", "fdD")
+@settings(max_examples=25)
+@given(st.integers(1, 1200), st.integers(1, 35), st.integers(1, 9), st.sampled_from([0.1, 1.0]))
+def test_primitives(kind, dtype, m, n, k, density):
+    rng, wide = np.random.default_rng([m, n, k]), np.result_type(dtype, float)
+
+    def draw(rows, columns):
+        values = rng.standard_normal((rows, 2 * columns))
+        return values.view(complex) if dtype == "D" else values[:, :columns].copy()
+
+    def check(value, truth):
+        np.testing.assert_allclose(value, truth, rtol=0, atol=1e-12 * (1 + abs(truth).max()))
+
+    stored = (draw(m, n) * (rng.random((m, n)) < density)).astype(dtype)
+    block, a, b, x = KINDS[kind](stored), stored.astype(wide), draw(m, k), draw(n, k)
+    check(block.row_norms(), np.linalg.norm(a, axis=1))
+    check(block.column_squares(), np.linalg.norm(a, axis=0) ** 2)
+    check(block.peaks(0), abs(a).max(axis=0))
+    rows = np.arange(0, m, 3)
+    check(block.join([block.take(rows), block.conj()]).dense(wide), np.vstack([a[rows], a.conj()]))
+    w, shift, scales = rng.random(m), draw(1, n)[0], rng.random(n + 1)
+    scaled = block.scaled(wide, rows=w, shift=shift, columns=scales, ones=True)
+    check(scaled.dense(wide), w[:, None] * np.column_stack([a - shift, np.ones(m)]) * scales)
+    check(block.scaled(wide, rows=w).dense(wide), w[:, None] * a)
+
+    gradient, squares = block.residual(DenseBlock(b), x)
+    check(gradient, a.conj().T @ (b - a @ x))
+    check(squares, np.linalg.norm(b - a @ x, axis=0) ** 2)
+    check(block.residual(None, x)[0], -a.conj().T @ a @ x)
+    check(block.adjoint(DenseBlock(b))[0], a.conj().T @ b)
+    upper = np.triu(draw(n, n))
+    check(block.times(upper, upper=True).dense(wide), a @ upper)
+    check(block.image_squares(upper, upper=True), np.linalg.norm(a @ upper, axis=1) ** 2)
+    check(block.quadratic_forms(x @ x.conj().T), np.linalg.norm(a @ x, axis=1) ** 2)
+
+    gram, cross, sketch = (
+        np.zeros((n, n), wide, "F"),
+        np.zeros((n, k), wide),
+        np.zeros((5, n), wide),
+    )
+    block.add_gram(gram, wide)
+    check(gram, np.triu(a.conj().T @ a))
+    block.add_cross(cross, DenseBlock(b))
+    check(cross, a.T @ b)
+    targets, values = rng.integers(0, 5, (2, m)).astype(np.uint32), rng.standard_normal((2, m))
+    block.add_sketch(sketch, targets, values)
+    check(sketch, sum(np.eye(5)[t].T * v for t, v in zip(targets, values, strict=True)) @ a)
+    triangle = block.triangle(DenseBlock(b))
+    check(triangle[:, :n].conj().T @ triangle, a.conj().T @ np.hstack([a, b]))
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(("stored", "working"), ["dd", "df", "fd"])
+@settings(max_examples=30)
+@given(st.integers(0, 700), st.integers(1, 110), st.integers(1, 20))
+def test_tiles(order, stored, working, m, n, k):
+    """These run on any processor, though only some choose them."""
+    rng, working = np.random.default_rng([m, n, k]), np.dtype(working)
+    # Whole numbers multiply exactly, and NaN around the block shows any read beyond it.
+    around = np.full((m + 9, n + 9), np.nan, stored, order)
+    a = around[1 : m + 1, 2 : n + 2]
+    a[:] = rng.integers(-9, 10, (m, n))
+    exact = a.astype(float)
+    for matrix in rng.integers(-9, 10, (n, k)), np.triu(rng.integers(-9, 10, (n, n))):
+        upper = len(matrix.T) == n and not np.tril(matrix, -1).any()
+        squares = tiles.image_squares(a, np.asfortranarray(matrix, working), upper)
+        np.testing.assert_array_equal(squares, ((exact @ matrix) ** 2).sum(axis=1))
+    for transposed in (False, True) if m else ():
+        big = exact.T if transposed else exact
+        thin = rng.integers(-9, 10, (big.shape[1], 3 * k)).astype(float)
+        product, squares = tiles.thin_product(a, thin, transposed)
+        np.testing.assert_array_equal(product, big @ thin)
+        np.testing.assert_array_equal(squares, (exact**2).sum(axis=1))
+    gram = np.ones((n, n), order="F")
+    tiles.add_gram(gram, a, working)
+    np.testing.assert_array_equal(gram, 1 + np.triu(exact.T @ exact))
+    targets, values = rng.integers(0, k, (3, m)).astype(np.uint32), rng.choice([-1.0, 2], (3, m))
+    sketch, truth = np.ones((2, k, n))
+    tiles.add_sketch(sketch, a, targets, values)
+    np.add.at(truth, targets, values[:, :, None] * exact)
+    np.testing.assert_array_equal(sketch, truth)
