@@ -154,7 +154,7 @@ def tall_design(model: Model) -> Design:
     dtype = double(a.dtype)
     build = partial(_weigh, dtype, shift, model.intercept)
     rows: Rows = View(build, model.beside(a), a.shape[1] + model.intercept, dtype)
-    if not rows.is_dear and (rows.is_sparse or rows.entries < 1 << 16):
+    if not rows.slow_to_read and (rows.is_sparse or rows.entries < 1 << 16):
         # This is the one conversion that sparse input is allowed; it spares one in every pass.
         blocks = collect(_itself, rows)
         rows = in_memory(blocks[0].join(blocks) if blocks[1:] else blocks[0], a.name)

@@ -57,7 +57,7 @@ def routes(
         "use fewer columns; lstsq on sparse input needs no factor",
     )
     small = m * n * (n + 30) < 2_500_000 or (n < 6 and not rows.is_large)
-    if method == "direct" or (auto and small and not rows.is_dear):
+    if method == "direct" or (auto and small and not rows.slow_to_read):
         yield factor_directly
         return
     costs = costs_of(rows, k)
@@ -70,7 +70,7 @@ def routes(
         and costs.plan_sketch(easy=False).seconds < in_double
     )
     cond = MODERATE
-    if m >= 12 * n and costs.gram() > 3e-4 and not (rows.is_dear or rows.is_sparse):
+    if m >= 12 * n and costs.gram() > 3e-4 and not (rows.slow_to_read or rows.is_sparse):
         cond = probe_condition(design, single(design.dtype) if sketch_wins else design.dtype)
         if auto and cond == MODERATE and n < 8:
             # Confirming a null vector would take longer than the QR of so few columns.

@@ -18,7 +18,7 @@ from sketchla.kernels import blas
 RESIDENT_FROM = 1 << 16
 
 
-def settled(result: Array, order: Literal["F"] | None = None) -> Array:
+def to_host_if_small(result: Array, order: Literal["F"] | None = None) -> Array:
     """Bring a small result to the host, which has no launch or transfer to wait for."""
     return result if result.size >= RESIDENT_FROM else np.asarray(result, order=order)
 

@@ -46,7 +46,7 @@ def choose_solver(model: Model, method: str, sides: int | None, rng: Seed) -> So
         if seconds > (50 * step if model.ridge and once else max(_SLOW_FACTOR, 300 * step)):
             return solver
         # The attempt gives up early on most matrices that it would not settle in its time.
-        may_prove = once and seconds > 45 * step and not (model.ridge or a.is_dear)
+        may_prove = once and seconds > 45 * step and not (model.ridge or a.slow_to_read)
         if may_prove and solver.proves_rank(0.45 * seconds):
             return solver
     return _factoring_solver(model, method, k, rng)

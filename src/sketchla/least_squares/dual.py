@@ -42,7 +42,7 @@ class Dual:
     def of(cls, design: Design, ridge: float) -> Self | None:
         """Return the dual where it suits. Without a ridge, its null space must be excluded."""
         (m, n), rows = design.rows.shape, design.rows
-        if n <= 2 * m or not rows.is_sparse or rows.is_dear or (design.units != 1).any():
+        if n <= 2 * m or not rows.is_sparse or rows.slow_to_read or (design.units != 1).any():
             return None
         whole = features = rows.read(0, m)
         if design.has_ones:

@@ -71,7 +71,7 @@ class FactoredWideSystem(WideSystem):
     def _is_tiny_and_plain(self) -> bool:
         """Q's rounding is absolute in its first rows, so those and nearly all must be large."""
         (n, m), rows, norms = self.design.rows.shape, self.design.rows, self.column_norms
-        tiny = n * m * m < 1 << 18 and not (rows.is_dear or rows.on_device)
+        tiny = n * m * m < 1 << 18 and not (rows.slow_to_read or rows.on_device)
         if not tiny or self.design.penalty is not None or isinstance(self.factor.null, NullSpace):
             return False
         small = np.flatnonzero(norms <= 1e-3 * norms.max())

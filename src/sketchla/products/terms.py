@@ -84,7 +84,9 @@ class Terms:
     @property
     def is_at_hand(self) -> bool:
         """Whether all are dense and in the host's memory, so that a few terms cost little."""
-        return not any(rows.is_sparse or rows.is_dear or rows.on_device for rows in self.sources)
+        return not any(
+            rows.is_sparse or rows.slow_to_read or rows.on_device for rows in self.sources
+        )
 
     @property
     def count(self) -> int:

@@ -35,7 +35,7 @@ class Timing:
         if self._on_gpu:
             # Many short steps wait for the host.
             self._fixed, self._sorting = 1.5e-2, 2e-3 + terms.count * 5e-10
-        if any(rows.is_dear for rows in terms.sources):
+        if any(rows.slow_to_read for rows in terms.sources):
             self._fixed += self.scan
 
     def _rate(self, dtype: DType) -> float:

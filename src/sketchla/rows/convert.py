@@ -50,7 +50,7 @@ def as_rows(value: MatrixLike, name: str) -> Rows:
     if np.ma.is_masked(array):
         raise ValueError(f"{name} has masked entries; drop or fill them first")
     rows = _from_array(np.asarray(array), name)
-    rows.is_dear = isinstance(value, np.memmap)
+    rows.slow_to_read = isinstance(value, np.memmap)
     return rows
 
 

@@ -26,7 +26,7 @@ _FAN_IN = 4
 class DaskRows(Rows):
     """A Dask array with NumPy or sparse chunks."""
 
-    is_dear = True
+    slow_to_read = True
     is_distributed = True
 
     def __init__(self, array: Any, name: str) -> None:
@@ -140,7 +140,7 @@ def _merge_states(merge: Callable[[Any, Any], Any], *states: Any) -> Any:
 class _Window(Rows):
     """Some rows of a file, which the task that needs them reads."""
 
-    is_dear = True
+    slow_to_read = True
 
     def __init__(self, leaf: Rows, start: int, stop: int) -> None:
         self.leaf, self.start, self.shape = leaf, start, (stop - start, leaf.shape[1])

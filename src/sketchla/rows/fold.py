@@ -77,7 +77,7 @@ def _plan(
     buffers = fold.state_bytes + rows * fold.row_bytes + 1
     buffers += 0 if sources[0].is_zero_copy else int(rows * stored_bytes)
     # A thread must do more work than its state costs, and far more where BLAS could do it instead.
-    by_blas = fold.uses_blas and fold.state_bytes > THREAD_BYTES and not sources[0].is_dear
+    by_blas = fold.uses_blas and fold.state_bytes > THREAD_BYTES and not sources[0].slow_to_read
     worthwhile = int(effort // max(THREAD_BYTES, (400 if by_blas else 4) * fold.state_bytes))
     affordable = 1 if fold.state_bytes > 2 * BUFFER_BYTES else max(2, BUFFER_BYTES // buffers)
     workers = max(1, min(allowed, affordable, worthwhile))

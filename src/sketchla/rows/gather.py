@@ -56,11 +56,11 @@ def _from_memory(rows: Array, source: Rows, scaling: Scaling | None) -> Block:
 
 
 def gather(rows: Array, *sources: Rows, scalings: Sequence[Scaling] | None = None) -> list[Block]:
-    """Return the same sorted rows of each source; only a dear source takes a pass."""
+    """Return the same sorted rows of each source; only one slow to read takes a pass."""
     size = sum(_size(rows, source) for source in sources)
     require_memory(2 * size, f"a sample of {len(rows):,} rows", "ask for fewer")
     each: Sequence[Scaling | None] = scalings or [None] * len(sources)
-    if not any(source.is_dear for source in sources):
+    if not any(source.slow_to_read for source in sources):
         return list(map(partial(_from_memory, rows), sources, each))
     parts = collect(partial(_pick, rows, each), *sources)
     return [pieces[0].join(pieces) for pieces in zip(*parts, strict=True)]

@@ -45,7 +45,9 @@ class Costs:
         rows = self.rows
         size = rows.entries * (rows.dtype.itemsize + 4 * rows.is_sparse)
         speed = (
-            _DEAR_BANDWIDTH if rows.is_dear else self.bandwidth / (1 if rows.is_zero_copy else 4)
+            _DEAR_BANDWIDTH
+            if rows.slow_to_read
+            else self.bandwidth / (1 if rows.is_zero_copy else 4)
         )
         return size / speed + _PASS_OVERHEAD
 

@@ -15,7 +15,7 @@ import numpy as np
 from sketchla._checks import require_memory
 from sketchla._types import Array, DType
 from sketchla.kernels import blas
-from sketchla.kernels.block import Block, settled, shared_home
+from sketchla.kernels.block import Block, shared_home, to_host_if_small
 from sketchla.rows.fold import Fold, fold_locally
 from sketchla.rows.job import current_job
 from sketchla.rows.source import Rows
@@ -134,7 +134,7 @@ def accumulate(
     require_memory(size, f"a result of shape {layouts[0][0]}", "reduce its size")
     step = partial(_add_into, function, layouts, order, hints.get("uses_blas", False))
     fold = Fold(step, _add_in_place, size, **hints)
-    return list(map(settled, _run(fold, sources)))
+    return list(map(to_host_if_small, _run(fold, sources)))
 
 
 def _append(function: Callable[..., T], parts: list[T] | None, *arguments: Any) -> list[T]:
@@ -169,4 +169,4 @@ def per_row(
             Fold(partial(_append, function), operator.add, **hints), sources, lazy
         )
     parts = collect(function, *sources, **hints)
-    return settled(parts[0] if len(parts) == 1 else np.concatenate(parts))
+    return to_host_if_small(parts[0] if len(parts) == 1 else np.concatenate(parts))

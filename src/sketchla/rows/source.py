@@ -51,10 +51,10 @@ class Rows(ABC):
     is_vector = False
     is_sparse = False
     #: Whether a pass costs much more than a read of memory.
-    is_dear = False
+    slow_to_read = False
     #: Whether passes run as Dask tasks.
     is_distributed = False
-    #: Whether blocks are read on a helper thread while the one before is being used.
+    #: Whether blocks are read on another thread while the one before is being used.
     reads_ahead = False
     #: Whether blocks are views, so that a long one costs no memory.
     is_zero_copy = False
@@ -102,7 +102,7 @@ class Rows(ABC):
         return self
 
     def take(self, rows: Array) -> Block:
-        """Read chosen rows of a source that is not dear."""
+        """Read chosen rows of a source that is not `slow_to_read`."""
         raise NotImplementedError
 
     def deliver_per_row(self, result: Any) -> Any:
@@ -259,7 +259,7 @@ class View(Rows):
         self.name, self.shape, self.dtype = first.name, (first.shape[0], columns), dtype
         self.device, self.on_device, self.on_gpu = first.device, first.on_device, first.on_gpu
         self.is_sparse = first.is_sparse and not dense
-        self.is_dear = any(parent.is_dear for parent in parents)
+        self.slow_to_read = any(parent.slow_to_read for parent in parents)
         self._entries = first.entries + first.shape[0] * max(0, columns - first.shape[1])
 
     @property

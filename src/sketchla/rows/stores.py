@@ -61,7 +61,7 @@ class NpyFile:
 class StoredRows(Rows):
     """Anything on disk with a shape, a type and NumPy's slicing."""
 
-    is_dear = True
+    slow_to_read = True
 
     def __init__(self, store: Any, name: str) -> None:
         self.store, self.name, self.flipped = store, name, False

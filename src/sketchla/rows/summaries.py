@@ -142,7 +142,7 @@ def _merge_triangles(top: tuple[Array, Array], bottom: tuple[Array, Array]) -> t
 def triangular_factor(a: Rows, b: Sequence[Rows] = ()) -> tuple[Array, Array]:
     """Return [R, Qᴴb] from the QR of A, and b's squared column norms."""
     n = a.shape[1]
-    if a.shape[0] < 4 * n and not a.is_dear:
+    if a.shape[0] < 4 * n and not a.slow_to_read:
         # Too square for blocks to pay: LAPACK's own threads do better.
         return reduce(block_triangle, _merge_triangles, a, *b, whole=True)
     return reduce(block_triangle, _merge_triangles, a, *b, **qr_hints(n))

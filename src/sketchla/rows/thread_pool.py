@@ -18,11 +18,11 @@ from sketchla.rows.threads import allowed_cores
 T = TypeVar("T")
 
 #: A thread keeps the CPU affinity of the caller that started it, so they are filed under that.
-_sleeping: "defaultdict[frozenset[int], deque[_Helper]]" = defaultdict(deque)
+_sleeping: "defaultdict[frozenset[int], deque[_Worker]]" = defaultdict(deque)
 
 
-class _Helper(threading.Thread):
-    def __init__(self, home: "deque[_Helper]") -> None:
+class _Worker(threading.Thread):
+    def __init__(self, home: "deque[_Worker]") -> None:
         super().__init__(name="sketchla", daemon=True)
         self.home = home
         self.orders: SimpleQueue[tuple[Callable[[], None], threading.Event] | None]
@@ -39,19 +39,19 @@ class _Helper(threading.Thread):
             done.set()
 
 
-def _wake(home: deque[_Helper]) -> _Helper:
+def _wake(home: deque[_Worker]) -> _Worker:
     try:
         return home.pop()
     except IndexError:
-        return _Helper(home)
+        return _Worker(home)
 
 
 def _dismiss() -> None:
     for home in list(_sleeping.values()):
         with contextlib.suppress(IndexError):
-            while helper := home.pop():
-                helper.orders.put(None)
-                helper.join()
+            while worker := home.pop():
+                worker.orders.put(None)
+                worker.join()
 
 
 if hasattr(os, "register_at_fork"):
@@ -86,7 +86,7 @@ def run_tasks(task: Callable[[int, threading.Event], T], count: int, workers: in
         for done in finished:
             done.wait()
     except BaseException:
-        # A program that exits on Ctrl-C would crash under a helper that is still in BLAS.
+        # A program that exits on Ctrl-C would crash under a worker that is still in BLAS.
         cancelled.set()
         for done in finished:
             done.wait()

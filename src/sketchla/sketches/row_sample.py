@@ -3,7 +3,7 @@
 import numpy as np
 
 from sketchla._types import Array, double
-from sketchla.kernels.block import settled
+from sketchla.kernels.block import to_host_if_small
 from sketchla.rows import Rows, gather
 from sketchla.sketches.base import Sketch
 
@@ -36,7 +36,9 @@ class RowSample(Sketch):
 
     def sketch_rows(self, *sources: Rows) -> list[Array]:
         blocks = gather(self.indices, *sources)
-        return [settled(b.beside(b, double(b.dtype)) * self.weights[:, None]) for b in blocks]
+        return [
+            to_host_if_small(b.beside(b, double(b.dtype)) * self.weights[:, None]) for b in blocks
+        ]
 
     def expand(self, y: Array) -> Array:
         out = np.zeros((self.shape[1], y.shape[1]), y.dtype, like=y)

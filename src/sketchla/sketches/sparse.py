@@ -53,7 +53,7 @@ class SparseSketch(ColumnSketch):
 
     def _project(self, rows: Rows) -> Any:
         d, n = self.shape
-        by_rows = rows.is_sparse and rows.is_large and rows.shape[1] == n and not rows.is_dear
+        by_rows = rows.is_sparse and rows.is_large and rows.shape[1] == n and not rows.slow_to_read
         if not (by_rows and n <= rows.entries and not rows.is_vector):
             return super()._project(rows)
         # Each row of the result then stays in cache, and the input is not transposed.

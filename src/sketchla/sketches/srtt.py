@@ -64,7 +64,7 @@ class SRTT(KeyedSketch):
             return panel
 
         for rows in sources:
-            if rows.is_dear or (rows.on_gpu and rows.device is not None):
+            if rows.slow_to_read or (rows.on_gpu and rows.device is not None):
                 raise TypeError(
                     f"SRTT mixes all rows, so {rows.name} must be in this machine's memory; "
                     "use SRTT(d, k) @ SparseStack(k, m) instead"

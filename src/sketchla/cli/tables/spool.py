@@ -54,7 +54,7 @@ class Indicators:
 class SpooledRows(Rows):
     """A matrix whose parts are, in order, ones (None), columns of a spool, or indicators."""
 
-    is_dear = True
+    slow_to_read = True
 
     def __init__(self, spool: Spool, parts: Sequence[int | Indicators | None], name: str) -> None:
         self.spool, self.parts, self.name, self.dtype = spool, parts, name, FLOAT64

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from sketchla._types import FLOAT64, Array, DType, double, is_single
-from sketchla.kernels.block import Block, settled
+from sketchla.kernels.block import Block, to_host_if_small
 from sketchla.kernels.dense.block import accurate_run, as_block
 from sketchla.kernels.device.array import (
     DeviceArray,
@@ -206,7 +206,7 @@ class TensorBlock(Block):
         both = self._as(dtype)
         if b:
             both = torch.cat([both, self._beside(b, dtype)], dim=1)
-        return settled(wrap(first_rows_of_r(both, self.shape[1])), "F")
+        return to_host_if_small(wrap(first_rows_of_r(both, self.shape[1])), "F")
 
 
 @stands_in_for(as_block)
