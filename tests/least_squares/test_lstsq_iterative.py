@@ -8,7 +8,7 @@ from scipy import sparse
 
 import sketchla as sla
 from sketchla.least_squares import rank_proof
-from sketchla.rows.machine import Costs
+from sketchla.rows.costs import Costs
 
 
 @pytest.mark.parametrize("intercept", [False, True])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
@@ -15,7 +16,7 @@ from sketchla.factors.gram import factor_by_gram
 from sketchla.factors.probe import MODERATE, probe_condition
 from sketchla.factors.qr import factor_by_sketch, factor_directly
 from sketchla.rows import blas_threads
-from sketchla.rows.machine import SketchPlan, costs_of
+from sketchla.rows.costs import Costs
 from sketchla.sketches.sparse import SparseStack
 
 T = TypeVar("T")
@@ -25,6 +26,29 @@ Route = Callable[[Design, Ranged | None], tuple[Factor, Start | None]]
 _SINGLE_UP_TO = 600.0
 # Leverage scores are as accurate as the factor's defect is small.
 _EXACT_DEFECT = 1e-11
+
+
+@dataclass(slots=True)
+class SketchPlan:
+    rows: int
+    polished: bool
+    seconds: float
+
+
+def plan_sketch(costs: Costs, *, easy: bool, exact: bool = False) -> SketchPlan:
+    """Choose the sketch that makes a solve, or an exact factor, quickest."""
+    m, n = costs.m, costs.n
+    d = least = max(4 * n + 40, min(m // 2000, (1 << 23) // n))
+    seconds = costs.sketch(d, 4, by_cholesky=easy) + costs.cholesky_qr_step(single=not exact)
+    best = SketchPlan(d, True, seconds + 3 * costs.residual)
+    while not exact and d < max(m // 2, least + 1):
+        steps = (11 + 5 * easy) / math.log10(math.sqrt(d / n)) + 3
+        seconds = costs.sketch(d, 4, by_cholesky=easy)
+        seconds += steps * (costs.residual + costs.triangular_solves)
+        if seconds < best.seconds and (d == least or d * n <= 1 << 25):
+            best = SketchPlan(d, False, seconds)
+        d = d * 5 // 4
+    return best
 
 
 def factor_bytes(n: int, itemsize: int) -> int:
@@ -60,14 +84,15 @@ def routes(
     if method == "direct" or (auto and small and not rows.slow_to_read):
         yield factor_directly
         return
-    costs = costs_of(rows, k)
-    in_double = costs.gram() + 2 * costs.step
+    costs = Costs(rows, k)
+    direct = costs.read + costs.qr(m) + costs.residual
+    in_double = costs.gram() + 2 * costs.residual
     # At large n only a float32 Gram matrix beats a sketch, so a float32 probe tells enough.
     sketch_wins = (
         auto
         and n > 1000
         and not (exact or rows.is_sparse)
-        and costs.plan_sketch(easy=False).seconds < in_double
+        and plan_sketch(costs, easy=False).seconds < in_double
     )
     cond = MODERATE
     if m >= 12 * n and costs.gram() > 3e-4 and not (rows.slow_to_read or rows.is_sparse):
@@ -79,7 +104,7 @@ def routes(
     if method == "gram" or (auto and cond < math.inf):
         digits = -math.log10(min(1e-9 * cond**2 + 1e-7, 0.5))
         steps = max(2, (7 if is_single(rows.dtype) else 15) / digits)
-        in_single = costs.gram(single=True) + steps * costs.step
+        in_single = costs.gram(single=True) + steps * costs.residual
         if cond < _SINGLE_UP_TO and in_single < in_double and not exact:
             yield partial(factor_by_gram, dtype=single(design.dtype))
         if not (sketch_wins and cond < MODERATE):
@@ -87,13 +112,13 @@ def routes(
     if method == "gram":
         return
     easy = cond < MODERATE
-    plan = costs.plan_sketch(easy=easy, exact=exact)
-    if method == "sketch" or plan.seconds < costs.direct:
+    plan = plan_sketch(costs, easy=easy, exact=exact)
+    if method == "sketch" or plan.seconds < direct:
         generator = read_rng(rng)
         plan.polished &= not exact
         yield partial(_by_sketch, plan, 4, easy, generator)
         stronger = SketchPlan(2 * plan.rows, plan.polished, plan.seconds)
-        if not auto or 2 * plan.seconds < costs.direct:
+        if not auto or 2 * plan.seconds < direct:
             yield partial(_by_sketch, stronger, 16, False, generator)
     if auto:
         yield factor_directly

@@ -13,7 +13,7 @@ from sketchla.factors.plan import factor_bytes
 from sketchla.least_squares.iterative_solver import IterativeSolver
 from sketchla.least_squares.solvers import EmptySolver, Solver, TallSolver
 from sketchla.least_squares.wide_solver import WideSolver
-from sketchla.rows.machine import costs_of
+from sketchla.rows.costs import Costs
 
 #: Seconds of factoring from which sparse input tries the iterative route first.
 _SLOW_FACTOR = 3.0
@@ -39,8 +39,8 @@ def choose_solver(model: Model, method: str, sides: int | None, rng: Seed) -> So
     if method == "auto" and a.is_sparse and model.rcond is None and min(a.shape) > 500:
         if factor_bytes(min(a.shape), double(a.dtype).itemsize) > memory_limit() / 2:
             return IterativeSolver(model, None, 0.0)
-        seconds = costs_of(WideDesign(model).rows if model.is_wide else a).gram()
-        step = costs_of(a, k).step
+        seconds = Costs(WideDesign(model).rows if model.is_wide else a).gram()
+        step = Costs(a, k).residual
         solver = IterativeSolver(model, partial(_factoring_solver, model, method, k, rng), seconds)
         # A single ridge fit has no rank to find and no standard errors, so it loses nothing.
         if seconds > (50 * step if model.ridge and once else max(_SLOW_FACTOR, 300 * step)):

@@ -21,7 +21,7 @@ from sketchla.least_squares.solvers import (
 )
 from sketchla.least_squares.targets import weighted_targets
 from sketchla.rows import Rows
-from sketchla.rows.machine import costs_of
+from sketchla.rows.costs import Costs
 
 #: Steps after which it pays to find the null space, so that the columns can be scaled.
 _UNSCALED_STEPS = 1500
@@ -101,7 +101,7 @@ class IterativeSolver(Solver):
             # A factor would give every digit of a single-precision x, and here they are cheap.
             accuracy = Accuracy(accuracy.aim / 300, accuracy.limit / 300, accuracy.rounding)
         if self._fallback:
-            return attempt(first, int(0.6 * self._seconds / costs_of(model.a, b.shape[1]).step))
+            return attempt(first, int(0.6 * self._seconds / Costs(model.a, b.shape[1]).residual))
         steps = min(200 + 40 * min(model.a.shape), 50_000)
         if not first.scaled and (model.ridge or not model.is_wide):
             with contextlib.suppress(Unsuitable):

@@ -21,7 +21,7 @@ from sketchla.least_squares.grouped_null import grouped_null_basis
 from sketchla.least_squares.probed_null import noisy_null_space
 from sketchla.least_squares.refinement import conjugate_gradients
 from sketchla.linalg.small import fixed_probes, projected_off, singular_values
-from sketchla.rows.machine import costs_of
+from sketchla.rows.costs import Costs
 from sketchla.rows.summaries import column_squares
 
 _RECOVERED = 1e-8
@@ -83,11 +83,11 @@ class _Probing:
         return self.projector.whiten(z.astype(self.design.dtype))
 
     def product(self, direction: Array) -> tuple[Array, Array]:
-        self.seconds -= costs_of(self.design.rows, direction.shape[1]).step
+        self.seconds -= Costs(self.design.rows, direction.shape[1]).residual
         return self.design.normal_product(self.norms, direction)
 
     def affordable_steps(self, columns: int) -> int:
-        return int(self.seconds / costs_of(self.design.rows, columns).step)
+        return int(self.seconds / Costs(self.design.rows, columns).residual)
 
     def first(self) -> tuple[Array, float, float]:
         """Return what is left of one probe, and the extreme singular values that are not zero."""

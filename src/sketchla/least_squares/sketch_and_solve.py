@@ -16,7 +16,7 @@ from sketchla.least_squares.factorization import lstsq, present
 from sketchla.least_squares.result import brief
 from sketchla.least_squares.targets import read_targets
 from sketchla.rows import Job, Rows, View, in_memory
-from sketchla.rows.machine import costs_of
+from sketchla.rows.costs import Costs
 from sketchla.rows.summaries import column_norms
 from sketchla.sketches.base import Sketch, require_sketch
 from sketchla.sketches.row_sample import RowSample
@@ -66,9 +66,9 @@ def _residual_rows(x: Array, a: Block, b: Block) -> Block:
 
 
 def _pays(a: Rows, d: int, nnz: int) -> bool:
-    costs = costs_of(a)
+    costs = Costs(a)
     return d < a.shape[0] and (
-        not a.is_sparse or costs.sketch(d, nnz, easy=True) < 5 * costs.gram()
+        not a.is_sparse or costs.sketch(d, nnz, by_cholesky=True) < 5 * costs.gram()
     )
 
 

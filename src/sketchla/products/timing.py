@@ -5,7 +5,7 @@ import math
 from sketchla._types import DType, is_single
 from sketchla.kernels.dense import tiles
 from sketchla.products.terms import Terms
-from sketchla.rows.machine import costs_of
+from sketchla.rows.costs import Costs
 
 #: After deflation this many terms cost little, and give each entry a sound standard error.
 LEAST_DEFLATED = 512
@@ -19,15 +19,15 @@ class Timing:
         # Fewer than 1/rtol² terms can be thinned only if they are nearly parallel or very uneven.
         self._few = terms.count * rtol**2 <= 1
         self.terms, self._dtype, width = terms, dtype, min(terms.shape)
-        costs = list(map(costs_of, terms.sources))
-        machine = max(costs, key=lambda own: own.flops)
-        self._flops, self._on_gpu = machine.flops, machine.rows.on_gpu
+        costs = list(map(Costs, terms.sources))
+        machine = max(costs, key=lambda own: own.prices.flops)
+        self._flops, self._on_gpu = machine.prices.flops, machine.rows.on_gpu
         self.scan = sum(own.read for own in costs)
         self._sparse = terms.is_sparse
         self._per_term = terms.flops * (1 + 20 / max(width, 20)) / self._flops
         self.exact = max(self.scan, terms.count * self._rate(terms.dtype))
         self._entries = sum(rows.entries for rows in terms.sources) / max(terms.count, 1)
-        self._fetch = self._entries * 60 / machine.bandwidth
+        self._fetch = self._entries * 60 / machine.prices.bandwidth
         self._fixed = 1.5e-3 + terms.count * 1.2e-8
         #: Measuring, scaling and converting a sample's sum.
         self._finish = 0.0 if self._on_gpu else math.prod(terms.shape) * 2e-9

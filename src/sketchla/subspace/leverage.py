@@ -20,7 +20,7 @@ from sketchla.kernels import blas
 from sketchla.kernels.block import Block, squared_norms
 from sketchla.kernels.hashing import draw_key, gaussian_entries
 from sketchla.rows import Job, per_row
-from sketchla.rows.machine import costs_of
+from sketchla.rows.costs import Costs
 from sketchla.sketches.sparse import SparseStack
 
 # The quadratic form squares the condition; up to here that costs less than 1e-10.
@@ -87,7 +87,7 @@ def exact_scores(factor: Factor) -> RowScores:
 
 def _sketch_sizes(design: Design, rtol: float) -> tuple[int, int, int] | None:
     """Choose the sketch's rows and entries and the projection's columns, if that beats exact."""
-    costs, (m, n) = costs_of(design.rows), design.rows.shape
+    costs, (m, n) = Costs(design.rows), design.rows.shape
     # A score's logarithm has variance about 2/k + 2/(d − n); this leaves 0.3% of rows outside.
     variance = (math.log1p(rtol) / 2.85) ** 2
     nnz = max(4, math.ceil(2 / rtol))
@@ -97,7 +97,9 @@ def _sketch_sizes(design: Design, rtol: float) -> tuple[int, int, int] | None:
     for share in (1.0, 0.5, 0.2, 0.1, 0.05):
         d = max(n + math.ceil(2 / (share * variance)), 5 * n + 100, m // 2000)
         k = math.ceil(2 / ((1 - share) * variance)) if share < 1 else n
-        cost = costs.sketch(d, nnz, easy=True) + costs.multiply((k if k < n else n // 2) * 2 // 3)
+        cost = costs.sketch(d, nnz, by_cholesky=True) + costs.multiply(
+            (k if k < n else n // 2) * 2 // 3
+        )
         if cost < seconds and 2 * d < m:
             best, seconds = (d, nnz, k), cost
     return best
