@@ -46,7 +46,7 @@ class Model:
         """The relative size below which a singular value is rounding."""
         return SINGLE_CUTOFF if self.coarse or is_single(self.a.dtype) else DOUBLE_CUTOFF
 
-    def beside(self, rows: Rows) -> list[Rows]:
+    def with_weights(self, rows: Rows) -> list[Rows]:
         """Return a source followed by the weights, if there are any."""
         return [rows, self.weights] if self.weights else [rows]
 
@@ -79,7 +79,7 @@ def read_model(
 
 def root_weights(weights: Block, rows: Block | None = None) -> Array:
     """Return the square roots of a block of weights, refusing bad ones; beside `rows`, if given."""
-    values = (rows.beside(weights, FLOAT64) if rows else weights.dense(FLOAT64))[:, 0]
+    values = (rows.entries_of(weights, FLOAT64) if rows else weights.dense(FLOAT64))[:, 0]
     if not values.max(initial=0) < np.inf:
         raise _checks.not_finite("weights")
     if values.min(initial=0) < 0:

@@ -147,13 +147,13 @@ def tall_design(model: Model) -> Design:
     if not (model.weights or model.intercept):
         return Design(a, model)
     if model.intercept:
-        moments = reduce(Moments.of, Moments.merged, *model.beside(a))
+        moments = reduce(Moments.of, Moments.merged, *model.with_weights(a))
         if moments.weight == 0:
             raise all_weights_zero()
         shift = np.where(2 * moments.counts > a.shape[0], moments.centres(), 0)
     dtype = double(a.dtype)
     build = partial(_weigh, dtype, shift, model.intercept)
-    rows: Rows = View(build, model.beside(a), a.shape[1] + model.intercept, dtype)
+    rows: Rows = View(build, model.with_weights(a), a.shape[1] + model.intercept, dtype)
     if not rows.slow_to_read and (rows.is_sparse or rows.entries < 1 << 16):
         # This is the one conversion that sparse input is allowed; it spares one in every pass.
         blocks = collect(_itself, rows)

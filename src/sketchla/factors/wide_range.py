@@ -21,7 +21,7 @@ from sketchla.rows import collect, total
 
 def _relative_squares(probes: Array, block: Block) -> tuple[Array, int]:
     norms = block.row_norms()
-    image, filled = block.beside(block.times(probes), probes.dtype), norms > 0
+    image, filled = block.entries_of(block.times(probes), probes.dtype), norms > 0
     norms[~filled] = 1
     image /= norms[:, None]
     return squared_norms(image), int(np.count_nonzero(filled))

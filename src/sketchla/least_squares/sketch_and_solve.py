@@ -62,7 +62,7 @@ def rows_for(n: int, eps: float) -> int:
 
 
 def _residual_rows(x: Array, a: Block, b: Block) -> Block:
-    return as_block(a.beside(b, x.dtype) - a.beside(a.times(x), x.dtype))
+    return as_block(a.entries_of(b, x.dtype) - a.entries_of(a.times(x), x.dtype))
 
 
 def _pays(a: Rows, d: int, nnz: int) -> bool:

@@ -95,8 +95,8 @@ class Residuals:
     split: bool
 
     def __call__(self, a: Block, b: Block) -> Array:
-        fitted = a.beside(a.times(self.x), self.x.dtype)
-        r: Array = np.abs(a.beside(b, self.x.dtype) * self.units - fitted)
+        fitted = a.entries_of(a.times(self.x), self.x.dtype)
+        r: Array = np.abs(a.entries_of(b, self.x.dtype) * self.units - fitted)
         r = np.hypot(r[:, ::2], r[:, 1::2]) if self.split else r
         return r
 

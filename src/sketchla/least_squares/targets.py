@@ -33,7 +33,7 @@ def split_complex(b: Array) -> Array:
 
 
 def _weigh_targets(split: bool, b: Block, weights: Block | None = None) -> Block:
-    values = b.beside(b, double(b.dtype))
+    values = b.entries_of(b, double(b.dtype))
     if weights:
         values = values * root_weights(weights, b)[:, None]
     return as_block(split_complex(values) if split else values)
@@ -51,4 +51,4 @@ def weighted_targets(model: Model, b: Rows) -> Rows:
         return b
     dtype = FLOAT64 if split else double(b.dtype)
     build = partial(_weigh_targets, split)
-    return View(build, model.beside(b), b.shape[1] * (1 + split), dtype, dense=True)
+    return View(build, model.with_weights(b), b.shape[1] * (1 + split), dtype, dense=True)

@@ -23,7 +23,7 @@ from sketchla.rows.summaries import adjoint_times
 
 
 def _times(y: Array, block: Block) -> Array:
-    return block.beside(block.times(y), y.dtype)
+    return block.entries_of(block.times(y), y.dtype)
 
 
 class WideSystem(System):

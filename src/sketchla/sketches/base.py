@@ -179,7 +179,7 @@ class TransposedSketch:
         _require_rows(rows, self.shape[1], self)
         require_memory(8 * self.shape[0] * rows.shape[1], f"{self!r} @ Y", "give Y fewer columns")
         whole = rows.read(0, rows.shape[0])
-        y = whole.beside(whole, double(rows.dtype))
+        y = whole.entries_of(whole, double(rows.dtype))
         _require_finite(y, rows)
         return _deliver(self.T.expand(y), rows)
 

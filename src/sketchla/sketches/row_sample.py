@@ -37,7 +37,8 @@ class RowSample(Sketch):
     def sketch_rows(self, *sources: Rows) -> list[Array]:
         blocks = gather(self.indices, *sources)
         return [
-            to_host_if_small(b.beside(b, double(b.dtype)) * self.weights[:, None]) for b in blocks
+            to_host_if_small(b.entries_of(b, double(b.dtype)) * self.weights[:, None])
+            for b in blocks
         ]
 
     def expand(self, y: Array) -> Array:

@@ -122,7 +122,7 @@ class StreamingLstsq:
         layout = self._layout.joined(layout, "this block") if self._layout else layout
         width = self.intercept + layout.n + layout.k
         require_memory(factor_bytes(width, 16), f"a factor of {width:,} columns", "use lstsq")
-        sources, wide = [a, *model.beside(targets)], double(layout.dtype)
+        sources, wide = [a, *model.with_weights(targets)], double(layout.dtype)
         with Job(progress, "update"):
             if a.shape[0] < width + _SHORT:
                 blocks = [rows.read(0, a.shape[0]) for rows in sources]
