@@ -142,7 +142,7 @@ class Block(ABC):
         The rounding in Aᴴr does not grow with the number of rows: it limits a solve's accuracy.
         """
 
-    def beside(self, other: "Block", dtype: DType) -> Array:
+    def entries_of(self, other: "Block", dtype: DType) -> Array:
         """Return the entries of a block, which may be this one, where this one lives."""
         return other.dense(dtype)
 

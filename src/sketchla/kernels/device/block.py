@@ -73,13 +73,13 @@ class TensorBlock(Block):
     def _upload(self, array: Array, dtype: DType | None = None) -> Any:
         return to_device(array, self.data.device, dtype)
 
-    def _beside(self, other: Block, dtype: DType) -> Any:
+    def _tensor_of(self, other: Block, dtype: DType) -> Any:
         if isinstance(other, TensorBlock):
             return other._as(dtype).to(self.data.device)
         return self._upload(other.dense(dtype))
 
-    def beside(self, other: Block, dtype: DType) -> Array:
-        return wrap(self._beside(other, dtype))
+    def entries_of(self, other: Block, dtype: DType) -> Array:
+        return wrap(self._tensor_of(other, dtype))
 
     def _product_type(self, dtype: DType) -> DType:
         """No matmul setting lowers double precision, so it is the way round them."""
@@ -174,7 +174,7 @@ class TensorBlock(Block):
 
     def add_cross(self, out: Array, other: Block) -> None:
         dtype = self._product_type(out.dtype)
-        out += wrap(_product(self._as(dtype), self._beside(other, dtype)))
+        out += wrap(_product(self._as(dtype), self._tensor_of(other, dtype)))
 
     def times(self, matrix: Array, *, upper: bool = False) -> Block:
         dtype = self._product_type(matrix.dtype)
@@ -188,13 +188,13 @@ class TensorBlock(Block):
 
     def adjoint(self, b: Block) -> tuple[Array, Array]:
         dtype = double(self.dtype)
-        return self._adjoint(self._as(dtype), self._beside(b, dtype))
+        return self._adjoint(self._as(dtype), self._tensor_of(b, dtype))
 
     def residual(self, b: Block | None, x: Array) -> tuple[Array, Array]:
         a = self._as(x.dtype)
         r = a @ self._upload(-x)
         if b:
-            r += self._beside(b, x.dtype)
+            r += self._tensor_of(b, x.dtype)
         return self._adjoint(a, r)
 
     def qr_rows(self) -> int:
@@ -205,7 +205,7 @@ class TensorBlock(Block):
         dtype = double(self.dtype)
         both = self._as(dtype)
         if b:
-            both = torch.cat([both, self._beside(b, dtype)], dim=1)
+            both = torch.cat([both, self._tensor_of(b, dtype)], dim=1)
         return to_host_if_small(wrap(first_rows_of_r(both, self.shape[1])), "F")
 
 
