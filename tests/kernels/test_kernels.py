@@ -64,7 +64,7 @@ def test_primitives(kind, dtype, m, n, k, density):
     check(gradient, a.conj().T @ (b - a @ x))
     check(squares, np.linalg.norm(b - a @ x, axis=0) ** 2)
     check(block.residual(None, x)[0], -a.conj().T @ a @ x)
-    check(block.adjoint(DenseBlock(b))[0], a.conj().T @ b)
+    check(block.adjoint_times(b), a.conj().T @ b)
     upper = np.triu(draw(n, n))
     check(block.times(upper, upper=True).dense(wide), a @ upper)
     check(block.image_squares(upper, upper=True), np.linalg.norm(a @ upper, axis=1) ** 2)

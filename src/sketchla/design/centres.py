@@ -8,7 +8,6 @@ import numpy as np
 from sketchla._types import EPS, Array, double
 from sketchla.design.model import root_weights
 from sketchla.kernels.block import Block
-from sketchla.kernels.dense.block import as_block
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +25,7 @@ class Moments:
     def of(cls, a: Block, weights: Block | None = None) -> Self:
         """Measure one block."""
         w = root_weights(weights, a) ** 2 if weights else np.ones(a.shape[0], like=a.home)
-        sums = a.adjoint(as_block(w[:, None]))[0][:, 0].conj()
+        sums = a.adjoint_times(w[:, None].astype(double(a.dtype), copy=False))[:, 0].conj()
         top = int(w.argmax()) if weights and len(w) else 0
         heaviest = a.take(slice(top, top + 1)).dense(double(a.dtype)).sum(axis=0)
         return cls(sums, float(w.sum()), a.column_counts(), heaviest, float(w.max(initial=0)))

@@ -2,6 +2,9 @@
 
 A block holds some rows of a matrix wherever they live. Operands and results are NumPy arrays, or
 stand in for them on a device, so the algorithms above never learn how or where the rows are stored.
+
+Several primitives take a `shift`, and then work on A − shift as NumPy would broadcast it: a vector
+has an entry for each column, and an m×1 matrix one for each row. It is in double precision.
 """
 
 import functools
@@ -11,7 +14,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from sketchla._types import Array, DType, double, is_single
+from sketchla._types import Array, DType, double, is_single, real
 from sketchla.kernels import blas
 
 #: Entries from which a result that was made on a device stays there.
@@ -127,13 +130,47 @@ class Block(ABC):
     def add_gram(self, out: Array, dtype: DType) -> None:
         """Add AᴴA, computed in at least `dtype`, to the upper triangle of a Fortran-order array."""
 
+    def add_shifted_gram(self, out: Array, dtype: DType, shift: Array, owed: Array) -> None:
+        """Do the same for A − shift, except that shiftᴴ·owed + owedᴴ·shift is still to subtract.
+
+        Sparse blocks add to the row `owed`, so that a pass makes their dense correction only once.
+        """
+        self.scaled(dtype, shift=shift).add_gram(out, dtype)
+
+    def shifted_sums(self, shift: Array) -> tuple[Array, Array]:
+        """Return the sum and the squared norm of each column of A − shift, in double precision."""
+        shifted = self.scaled(double(self.dtype), shift=shift)
+        ones = np.ones((self.shape[0], 1), shifted.dtype, like=self.home)
+        return shifted.adjoint_times(ones)[:, 0].conj(), shifted.column_squares()
+
     @abstractmethod
     def add_cross(self, out: Array, other: "Block") -> None:
         """out += Aᵀ·other, computed in out's type."""
 
     @abstractmethod
-    def times(self, matrix: Array, *, upper: bool = False) -> "Block":
+    def times(self, matrix: Array, *, upper: bool = False, shift: Array | None = None) -> "Block":
         """Return A·matrix in the matrix's type; `upper` promises that it is upper triangular."""
+
+    @abstractmethod
+    def adjoint_times(self, vectors: Array, shift: Array | None = None) -> Array:
+        """Return Aᴴ·vectors in double precision, multiplied in the vectors' type.
+
+        The rounding does not grow with the number of rows.
+        """
+
+    def normal_times(
+        self, vectors: Array, shift: Array | None = None, weights: Array | None = None
+    ) -> tuple[Array, Array]:
+        """Return AᴴWA·V as `adjoint_times` does, and the squared column norms of √W·A·V.
+
+        W is the diagonal matrix of the weights, which are not negative.
+        """
+        image = self.entries_of(self.times(vectors, shift=shift), vectors.dtype)
+        if weights is None:
+            return self.adjoint_times(image, shift), np.asarray(squared_norms(image))
+        roots = np.sqrt(weights)[:, None].astype(real(vectors.dtype))
+        image = image * roots
+        return self.adjoint_times(image * roots, shift), np.asarray(squared_norms(image))
 
     @abstractmethod
     def residual(self, b: "Block | None", x: Array) -> tuple[Array, Array]:
@@ -151,10 +188,6 @@ class Block(ABC):
         from sketchla.kernels.dense.block import DenseBlock
 
         return DenseBlock(function(self.dense(dtype), *constants))
-
-    def adjoint(self, b: "Block") -> tuple[Array, Array]:
-        """Return Aᴴb and the squared column norms of b, as accurately as `residual` does."""
-        return self.residual(b, np.zeros((self.shape[1], b.shape[1]), double(self.dtype)))
 
     def qr_rows(self) -> int:
         """Return the rows in one QR: few enough to stay in cache and to round little."""

@@ -15,8 +15,8 @@ from sketchla.factors.factor import Unsuitable
 from sketchla.kernels.block import Block, squared_norms
 from sketchla.least_squares.refinement import conjugate_gradients
 from sketchla.linalg.small import orthonormal, projected_off
+from sketchla.operators import RowsOperator
 from sketchla.rows import in_memory
-from sketchla.rows.summaries import adjoint_times
 
 #: A ridge below this share of A's squares barely holds x down along the null space: an error there
 #: would escape every check.
@@ -89,6 +89,6 @@ class Dual:
         # The check on x would let one heavy row hide what the others lack.
         if not self.ridge and (least > 1e-29 * first).any():
             raise Unsuitable("its dual did not converge")
-        x = adjoint_times(self.design.rows, y.conj())
+        x = RowsOperator(self.design.rows).adjoint_times(y.conj())
         x[len(x) - self.design.has_ones :] = 0
         return x

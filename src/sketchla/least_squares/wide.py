@@ -18,8 +18,8 @@ from sketchla.kernels.block import Block, reciprocal_power_of_two, squared_norms
 from sketchla.kernels.dense.block import DenseBlock
 from sketchla.least_squares.refinement import PLAIN_DEFECT, System, conjugate_gradients
 from sketchla.linalg.small import adjoint_product, safe_norms, with_diagonal_below
+from sketchla.operators import RowsOperator
 from sketchla.rows import per_row
-from sketchla.rows.summaries import adjoint_times
 
 
 def _times(y: Array, block: Block) -> Array:
@@ -88,7 +88,7 @@ class FactoredWideSystem(WideSystem):
         self.x = blas.lapack_routine("gels", t.dtype)(t, self.x, mode, overwrite_b=True)[1]
 
     def measure(self) -> None:
-        residual = self.b - adjoint_times(self.design.rows, self.x) / self.units
+        residual = self.b - RowsOperator(self.design.rows).adjoint_times(self.x) / self.units
         self._assess(residual, np.multiply(self.x, self.column_norms, out=self._unit_x))
 
     def _assess(self, residual: Array, unit_x: Array) -> None:
@@ -168,7 +168,7 @@ class GradedWideSystem(WideSystem):
 
     def measure(self) -> None:
         matrix = self.parts.matrix
-        self.residual = self.b - DenseBlock(matrix).adjoint(DenseBlock(self.x))[0]
+        self.residual = self.b - DenseBlock(matrix).adjoint_times(self.x)
         projected = adjoint_product(self.parts.right, self.residual)
         self._set_errors(projected, self.x, int(matrix.any(axis=1).sum()))
 

@@ -14,8 +14,9 @@ from sketchla.least_squares.refinement import Accuracy, refine
 from sketchla.least_squares.solvers import FactoringSolver, Solution
 from sketchla.least_squares.targets import needs_split, split_complex
 from sketchla.least_squares.wide import FactoredWideSystem, GradedWideSystem, WideSystem
+from sketchla.operators import RowsOperator
 from sketchla.rows import Rows, per_row
-from sketchla.rows.summaries import adjoint_times, finite_column_peaks
+from sketchla.rows.summaries import finite_column_peaks
 
 
 def _row_norms(block: Block) -> Array:
@@ -100,6 +101,6 @@ class WideSolver(FactoringSolver):
             x, residual_norms = system.solution()
         intercept = np.zeros(k, dtype)
         if centring:
-            fitted = adjoint_times(self.wide.transposed, x.conj()).conj()
+            fitted = RowsOperator(self.wide.transposed).adjoint_times(x.conj()).conj()
             intercept = centring.means((values - fitted).T)
         return Solution(x, intercept, residual_norms, history)

@@ -1,5 +1,7 @@
 """The context of a public call: its count of passes, its progress bar and its BLAS threads."""
 
+import contextlib
+from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any, Self
 
@@ -21,6 +23,8 @@ class Job:
 
     def __enter__(self) -> Self:
         self._outer = _current.get()
+        #: How NumPy treated floating-point errors before the library was called.
+        self.user_errors: Any = self._outer.user_errors if self._outer else np.geterr()
         self._token = _current.set(self)
         self._limit = blas_threads(1)
         self._limit.__enter__()
@@ -62,3 +66,14 @@ class Job:
 def current_job() -> Job | None:
     """Return the job of the call in progress on this thread."""
     return _current.get()
+
+
+@contextlib.contextmanager
+def user_settings() -> Iterator[None]:
+    """Run a user's own function as if outside the call, with their BLAS threads and warnings."""
+    job, token = _current.get(), _current.set(None)
+    try:
+        with blas_threads(), np.errstate(**job.user_errors if job else {}):
+            yield
+    finally:
+        _current.reset(token)

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from sketchla._checks import not_finite, overflow
-from sketchla._types import FLOAT64, Array, DType, double
+from sketchla._types import FLOAT64, Array, DType, double, is_single, single
 from sketchla.kernels import blas
 from sketchla.kernels.block import Block, reciprocal_power_of_two
 from sketchla.rows.passes import Tree, accumulate, reduce, total
-from sketchla.rows.source import Rows, View, in_memory
+from sketchla.rows.source import Rows, View
 
 
 def _peaks(block: Block) -> Array:
@@ -81,16 +82,6 @@ def column_norms(rows: Rows) -> Array:
     return norms
 
 
-def _adjoint(block: Block, x: Block) -> tuple[Array]:
-    return (block.adjoint(x)[0],)
-
-
-def adjoint_times(rows: Rows, x: Array) -> Array:
-    """Return rowsᴴ·x in one pass."""
-    product: Array = total(_adjoint, rows, in_memory(x))[0]
-    return product
-
-
 def pair_flops(left: Rows, right: Rows) -> float:
     """Estimate what one row adds to leftᵀ·right, in operations at the speed of BLAS."""
     m = max(1, left.shape[0])
@@ -103,9 +94,12 @@ def pair_flops(left: Rows, right: Rows) -> float:
 def _add_gram(dtype: DType, sums: list[Array], _: int, a: Block, b: Block | None = None) -> None:
     a.add_gram(sums[0], dtype)
     if b:
-        adjoint, squares = a.adjoint(b)
-        sums[1] += adjoint
-        sums[2] += squares
+        sums[1] += a.adjoint_times(a.entries_of(b, double(a.dtype)))
+        sums[2] += b.column_squares()
+
+
+def _gram_hints(a: Rows) -> dict[str, Any]:
+    return {"least_rows": 8 * a.shape[1], "row_flops": pair_flops(a, a) / 2}
 
 
 def gram_matrix(a: Rows, b: Sequence[Rows] = (), dtype: DType | None = None) -> list[Array]:
@@ -118,9 +112,25 @@ def gram_matrix(a: Rows, b: Sequence[Rows] = (), dtype: DType | None = None) -> 
     for rows in b:
         layouts += [((n, rows.shape[1]), wide), ((rows.shape[1],), FLOAT64)]
     step = partial(_add_gram, wide if dtype is None else dtype)
-    hints = {"least_rows": 8 * n, "row_flops": pair_flops(a, a) / 2}
-    gram, *right = accumulate(step, layouts, a, *b, order="F", **hints)
+    gram, *right = accumulate(step, layouts, a, *b, order="F", **_gram_hints(a))
     return [gram, *map(np.asarray, right)]
+
+
+def _add_shifted_gram(dtype: DType, shift: Array, sums: list[Array], _: int, a: Block) -> None:
+    a.add_shifted_gram(sums[0], dtype, shift, sums[1])
+
+
+def shifted_gram(a: Rows, shift: Array | None, dtype: DType | None = None) -> Array:
+    """Return what `gram_matrix` does for A − shift. The lower triangle means nothing."""
+    n, wide = a.shape[1], double(a.dtype)
+    dtype = single(wide) if dtype is not None and is_single(dtype) else wide
+    if shift is None:
+        return gram_matrix(a, dtype=dtype)[0]
+    step, layouts = partial(_add_shifted_gram, dtype, shift), [((n, n), wide), ((n,), wide)]
+    gram, owed = accumulate(step, layouts, a, order="F", **_gram_hints(a))
+    if owed.any():
+        blas.add_product(gram, -np.stack([shift, owed], axis=1).conj(), np.stack([owed, shift]))
+    return gram
 
 
 def block_triangle(a: Block, b: Block | None = None) -> tuple[Array, Array]:

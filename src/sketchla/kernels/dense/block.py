@@ -130,19 +130,22 @@ class DenseBlock(Block):
         else:
             blas.add_product(out, self.data.T, other.dense(out.dtype))
 
-    def times(self, matrix: Array, *, upper: bool = False) -> Block:
-        if upper:
+    def _shifted(self, dtype: DType, shift: Array | None) -> Array:
+        return self.dense(dtype) if shift is None else self.scaled(dtype, shift=shift).data
+
+    def times(self, matrix: Array, *, upper: bool = False, shift: Array | None = None) -> Block:
+        if upper and shift is None:
             return type(self)(blas.times_upper(self.data, matrix))
-        return type(self)(blas.product(self.dense(matrix.dtype), matrix))
+        return type(self)(blas.product(self._shifted(matrix.dtype, shift), matrix))
 
     def thin_product(self, thin: Array, *, transposed: bool = False) -> tuple[Array, Array]:
         """Return A·thin or Aᵀ·thin in double precision, and the `row_norms`."""
         a = self.dense(double(self.dtype))
         return blas.product(a.T if transposed else a, thin), self.row_norms()
 
-    def adjoint(self, b: Block) -> tuple[Array, Array]:
-        dtype = double(self.dtype)
-        return pairwise_adjoint(self.dense(dtype), b.dense(dtype)), b.column_squares()
+    def adjoint_times(self, vectors: Array, shift: Array | None = None) -> Array:
+        product = pairwise_adjoint(self._shifted(vectors.dtype, shift), vectors)
+        return product.astype(double(product.dtype), copy=False)
 
     def residual(self, b: Block | None, x: Array) -> tuple[Array, Array]:
         a = self.dense(x.dtype)
@@ -263,8 +266,12 @@ class CompiledDenseBlock(DenseBlock):
         product, squares = tiles.thin_product(self.data, thin, transposed)
         return product, self._guarded_norms(squares)
 
-    def adjoint(self, b: Block) -> tuple[Array, Array]:
-        return Block.adjoint(self, b) if b.shape[1] <= _FUSED_UP_TO else super().adjoint(b)
+    def adjoint_times(self, vectors: Array, shift: Array | None = None) -> Array:
+        k = vectors.shape[1]
+        if k > _FUSED_UP_TO or shift is not None:
+            return super().adjoint_times(vectors, shift)
+        zeros = np.zeros((self.shape[1], k), double(vectors.dtype))
+        return self.residual(DenseBlock(vectors), zeros)[0]
 
     def residual(self, b: Block | None, x: Array) -> tuple[Array, Array]:
         (m, n), k = self.shape, x.shape[1]

@@ -176,26 +176,29 @@ class TensorBlock(Block):
         dtype = self._product_type(out.dtype)
         out += wrap(_product(self._as(dtype), self._tensor_of(other, dtype)))
 
-    def times(self, matrix: Array, *, upper: bool = False) -> Block:
+    def _shifted(self, dtype: DType, shift: Array | None) -> Any:
+        return self._as(dtype) if shift is None else self.scaled(dtype, shift=shift).data
+
+    def times(self, matrix: Array, *, upper: bool = False, shift: Array | None = None) -> Block:
         dtype = self._product_type(matrix.dtype)
-        return type(self)(self._as(dtype) @ self._upload(matrix, dtype))
+        return type(self)(self._shifted(dtype, shift) @ self._upload(matrix, dtype))
 
     @staticmethod
-    def _adjoint(a: Any, r: Any) -> tuple[Array, Array]:
+    def _adjoint(a: Any, r: Any) -> Array:
         # Many right-hand sides take longer runs, or their partial sums would outweigh the block.
-        product = _inner(a.conj(), r, max(accurate_run(a.shape[1]), 2 * r.shape[1]))
-        return to_host(product), to_host(squares(r, 0))
+        return to_host(_inner(a.conj(), r, max(accurate_run(a.shape[1]), 2 * r.shape[1])))
 
-    def adjoint(self, b: Block) -> tuple[Array, Array]:
-        dtype = double(self.dtype)
-        return self._adjoint(self._as(dtype), self._tensor_of(b, dtype))
+    def adjoint_times(self, vectors: Array, shift: Array | None = None) -> Array:
+        dtype = self._product_type(vectors.dtype)
+        product = self._adjoint(self._shifted(dtype, shift), self._upload(vectors, dtype))
+        return product.astype(double(dtype), copy=False)
 
     def residual(self, b: Block | None, x: Array) -> tuple[Array, Array]:
         a = self._as(x.dtype)
         r = a @ self._upload(-x)
         if b:
             r += self._tensor_of(b, x.dtype)
-        return self._adjoint(a, r)
+        return self._adjoint(a, r), to_host(squares(r, 0))
 
     def qr_rows(self) -> int:
         # A GPU adds in trees, so it can bear the long runs that it needs for speed.

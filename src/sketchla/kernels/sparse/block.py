@@ -88,6 +88,11 @@ class SparseBlock(Block):
         ones: bool = False,
     ) -> Self:
         (m, n), block = self.shape, self
+        if shift is not None and shift.ndim == 2:
+            block = type(self)(
+                self.data - sparse.csr_array(shift) @ sparse.csr_array(np.ones((1, n)))
+            )
+            return block.scaled(dtype, rows=rows, columns=columns, ones=ones)
         if ones or shift is not None:
             offsets = np.append(np.zeros(n) if shift is None else -shift, np.ones(int(ones)))
             filled = np.flatnonzero(offsets).astype(self.data.indices.dtype)
@@ -135,8 +140,12 @@ class SparseBlock(Block):
     def add_sketch(self, out: Array, targets: Array, values: Array) -> None:
         out += (sketch_matrix(targets, values, len(out)) @ self.data).toarray()
 
+    @property
+    def _is_nearly_dense(self) -> bool:
+        return bool(self.data.nnz > _DENSE_ENOUGH * self.shape[0] * self.shape[1])
+
     def add_gram(self, out: Array, dtype: DType) -> None:
-        if self.data.nnz > _DENSE_ENOUGH * self.shape[0] * self.shape[1]:
+        if self._is_nearly_dense:
             for _, tile in self._dense_tiles(dtype):
                 DenseBlock(tile.dense(dtype)).add_gram(out, dtype)
         else:
@@ -152,21 +161,46 @@ class SparseBlock(Block):
         product = self.data.T.astype(out.dtype) @ other.data
         out += (sparse.tril(product) if lower else product).toarray()
 
-    def times(self, matrix: Array, *, upper: bool = False) -> Block:
-        return self._dense_kind(self.data @ matrix)
+    def add_shifted_gram(self, out: Array, dtype: DType, shift: Array, owed: Array) -> None:
+        if self._is_nearly_dense:
+            for _, tile in self._dense_tiles(dtype):
+                self._dense_kind(tile.dense(self.dtype)).add_shifted_gram(out, dtype, shift, owed)
+        else:
+            self.add_gram(out, dtype)
+            owed += self.shifted_sums(np.zeros_like(shift))[0] - self.shape[0] / 2 * shift
+
+    def shifted_sums(self, shift: Array) -> tuple[Array, Array]:
+        stored = self._with_values(self.data.data - shift[self.data.indices])
+        absent = self.shape[0] - self.column_counts()
+        sums = np.ones(self.shape[0]) @ stored.data - absent * shift
+        return sums, stored.column_squares() + absent * np.abs(shift) * np.abs(shift)
+
+    def times(self, matrix: Array, *, upper: bool = False, shift: Array | None = None) -> Block:
+        product = self.data @ matrix
+        if shift is not None:
+            product = product - (shift @ matrix if shift.ndim == 1 else shift * matrix.sum(axis=0))
+        return self._dense_kind(product)
+
+    def adjoint_times(self, vectors: Array, shift: Array | None = None) -> Array:
+        vectors = vectors.astype(double(vectors.dtype), copy=False)
+        by_column = self.data.tocsc()
+        filled = np.flatnonzero(np.diff(by_column.indptr))
+        product = np.zeros((self.shape[1], vectors.shape[1]), vectors.dtype)
+        for c in range(vectors.shape[1] if filled.size else 0):
+            # `reduceat` adds pairwise, which SciPy's product does not.
+            terms = by_column.data.conj() * vectors[by_column.indices, c]
+            product[filled, c] = np.add.reduceat(terms, by_column.indptr[filled])
+        if shift is not None and shift.ndim == 1:
+            product -= np.outer(shift.conj(), vectors.sum(axis=0))
+        elif shift is not None:
+            product -= shift.conj().T @ vectors
+        return product
 
     def residual(self, b: Block | None, x: Array) -> tuple[Array, Array]:
         r = self.data @ -x
         if b:
             r += b.dense(x.dtype)
-        by_column = self.data.tocsc()
-        filled = np.flatnonzero(np.diff(by_column.indptr))
-        adjoint = np.zeros_like(x)
-        for c in range(x.shape[1] if filled.size else 0):
-            # `reduceat` adds pairwise, which SciPy's product does not.
-            terms = by_column.data.conj() * r[by_column.indices, c]
-            adjoint[filled, c] = np.add.reduceat(terms, by_column.indptr[filled])
-        return adjoint, squared_norms(r)
+        return self.adjoint_times(r), squared_norms(r)
 
 
 class CompiledSparseBlock(SparseBlock):
@@ -222,6 +256,12 @@ class CompiledSparseBlock(SparseBlock):
             vectors = np.ascontiguousarray(targets[c]), np.ascontiguousarray(x[:, c])
             squares[c] = loops.residual(*self._arrays, *vectors, sums[c])
         return (sums[:, :, 0] if plain else sums[:, :, 0] + sums[:, :, 1]).T, squares
+
+    def adjoint_times(self, vectors: Array, shift: Array | None = None) -> Array:
+        if shift is not None:
+            return super().adjoint_times(vectors, shift)
+        zeros = np.zeros((self.shape[1], vectors.shape[1]), double(vectors.dtype))
+        return self.residual(DenseBlock(vectors), zeros)[0]
 
     def _residual_in_lanes(self, b: Block | None, x: Array, plain: bool) -> tuple[Array, Array]:
         from sketchla.kernels import simd
