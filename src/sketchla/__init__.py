@@ -1,6 +1,6 @@
 """Randomized linear algebra for large matrices."""
 
-from sketchla import _format1  # noqa: F401
+from sketchla import _format1, _stored
 from sketchla._checks import ConvergenceError
 from sketchla.least_squares.factorization import Factorization, factor, lstsq
 from sketchla.least_squares.result import LstsqResult
@@ -48,3 +48,6 @@ __all__ = [
     "sampling_probabilities",
     "sketch_and_solve",
 ]
+
+_stored.publish(__name__)
+_format1.install()

@@ -1,12 +1,15 @@
 """`lstsq` and `factor`."""
 
 import math
+import os
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sketchla._checks import choice, overflow
+from sketchla._stored import State, Stored
 from sketchla._types import Array, DType, MatrixLike, Seed, real
 from sketchla.design.model import Model, read_model
 from sketchla.design.tall import tall_design
@@ -32,10 +35,11 @@ def present(values: Array, dtype: DType, a: Rows, b: Rows) -> Any:
     return deliver(values[:, 0] if b.is_vector else values, a.device)
 
 
-class Factorization:
+class Factorization(Stored):
     """A matrix that has been factored once, for many solves. `factor` makes one.
 
-    It refers to A, which must not change while it is in use.
+    It refers to A, which must not change while it is in use. A pickle holds the arguments of
+    `factor`, and the loaded object factors again when it is first used.
 
     Attributes
     ----------
@@ -50,6 +54,9 @@ class Factorization:
     >>> F.rank, F.solve([1, 2, 3]).x.round(6)
     (2, array([1., 2.]))
     """
+
+    #: What `factor` was called with.
+    _arguments: State
 
     def __init__(self, model: Model, solver: Solver) -> None:
         self._model, self._solver = model, solver
@@ -183,6 +190,19 @@ class Factorization:
         dtype = real(np.promote_types(model.a.dtype, b.dtype))
         return present(errors[:n], dtype, model.a, b), present(errors[n], dtype, model.a, b)
 
+    def _state(self) -> State:
+        return {"arguments": self._arguments, "shape": self.shape}
+
+    def _restore(self, state: State) -> None:
+        self._arguments, self.shape = state["arguments"], state["shape"]
+
+    def __getattr__(self, name: str) -> Any:
+        # Only an object that was loaded and not yet used lacks these.
+        if name not in ("_model", "_solver", "_exact"):
+            raise AttributeError(f"'Factorization' object has no attribute {name!r}")
+        vars(self).update(vars(factor(**self._arguments, rng=0)))
+        return vars(self)[name]
+
     def __repr__(self) -> str:
         return f"Factorization(shape={self.shape}, rank={self.rank}, method={self.method!r})"
 
@@ -287,4 +307,18 @@ def factor(
     with Job(progress, "factor"):
         solver = choose_solver(model, choice(method, "method", METHODS), None, rng)
         solver.prepare()
-    return Factorization(model, solver)
+    factorization = Factorization(model, solver)
+    factorization._arguments = {
+        "A": _lasting(A),
+        "weights": _lasting(weights),
+        "ridge": model.ridge,
+        "intercept": model.intercept,
+        "method": method,
+        "rcond": rcond,
+    }
+    return factorization
+
+
+def _lasting(matrix: MatrixLike) -> MatrixLike:
+    """Return an argument in a form that does not depend on the working directory."""
+    return str(Path(matrix).absolute()) if isinstance(matrix, str | os.PathLike) else matrix

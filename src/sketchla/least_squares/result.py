@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sketchla._checks import choice
+from sketchla._stored import Stored
 
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3")
 
@@ -24,7 +25,7 @@ def brief(values: Any) -> str:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class LstsqResult:
+class LstsqResult(Stored):
     """A least-squares solution and what is known about it.
 
     The result refers to A and b, for `standard_errors`. A pickled copy leaves them behind.
@@ -71,6 +72,7 @@ class LstsqResult:
     passes: int
     history: tuple[float, ...]
     _errors: Callable[[str, bool], tuple[Any, Any]] | None = field(default=None)
+    _not_stored = ("_errors",)
 
     def standard_errors(
         self, kind: str = "classical", *, intercept: bool = False, progress: bool = False
@@ -108,9 +110,6 @@ class LstsqResult:
             )
         errors = self._errors(kind, progress)
         return errors if intercept else errors[0]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_errors": None}
 
     def __repr__(self) -> str:
         lines = {

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sketchla._checks import exactly_one, fraction
+from sketchla._stored import Stored
 from sketchla._types import Array, MatrixLike, Seed, double, real
 from sketchla.design.model import read_model
 from sketchla.kernels.block import Block
@@ -24,7 +25,7 @@ from sketchla.sketches.sparse import SparseStack
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class SketchedSolution:
+class SketchedSolution(Stored):
     """An approximate least-squares solution.
 
     Attributes

@@ -1,5 +1,6 @@
 """The result of an approximate product."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -7,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from sketchla._stored import State, Stored
 from sketchla._types import Array, DType, real
 from sketchla.products.sample import Sample
 from sketchla.products.terms import Presenter
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Product:
+class Product(Stored):
     """An estimate of a product, with its error. ``np.asarray`` gives its value.
 
     Attributes
@@ -44,6 +46,7 @@ class Product:
     samples: int
     exact: bool
     _errors: Callable[[], Any] | None = field(default=None)
+    _not_stored = ("_errors",)
 
     def standard_errors(self) -> Any:
         """Return the estimated standard error of each entry, in the value's own units.
@@ -67,6 +70,14 @@ class Product:
             raise ValueError("a product made with sketch= has no error estimate; use samples=")
         with np.errstate(all="ignore"):
             return self._errors()
+
+    def _state(self) -> State:
+        errors = self.standard_errors() if self._errors else None
+        return {**super()._state(), "standard_errors": errors}
+
+    def _restore(self, state: State) -> None:
+        errors = state.pop("standard_errors")
+        vars(self).update(state, _errors=None if errors is None else partial(copy.deepcopy, errors))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         value = self.value.numpy(force=True) if hasattr(self.value, "numpy") else self.value

@@ -1,17 +1,19 @@
 """What every sketch can do."""
 
+import operator
 from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
 
 from sketchla._checks import require_memory
+from sketchla._stored import Stored
 from sketchla._types import FLOAT64, Array, MatrixLike, double
 from sketchla.rows import Job, Rows, as_rows, deliver, in_memory
 from sketchla.rows.summaries import why_not_finite
 
 
-class Sketch(ABC):
+class Sketch(Stored, ABC):
     """A d×m random matrix S with E[SᵀS] = I, which is applied without being stored.
 
     Attributes
@@ -140,10 +142,10 @@ def require_sketch(value: object, name: str) -> Sketch:
     return value
 
 
-def _require_rows(rows: Rows, expected: int, operator: object) -> None:
+def _require_rows(rows: Rows, expected: int, sketch: object) -> None:
     if rows.shape[0] != expected:
         raise ValueError(
-            f"{rows.name} has length {rows.shape[0]} where {operator!r} needs {expected}; "
+            f"{rows.name} has length {rows.shape[0]} where {sketch!r} needs {expected}; "
             "make the sketch with the matching size"
         )
 
@@ -190,6 +192,9 @@ class TransposedSketch:
         """Return the explicit m×d matrix."""
         return self.T.toarray().T
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self.T, "T")
+
     def __repr__(self) -> str:
         return f"{self.T!r}.T"
 
@@ -210,6 +215,9 @@ class Composition(Sketch):
 
     def expand(self, y: Array) -> Array:
         return self.inner.expand(self.outer.expand(y))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.matmul, (self.outer, self.inner)
 
     def __repr__(self) -> str:
         return f"({self.outer!r} @ {self.inner!r})"

@@ -38,11 +38,16 @@ class SRTT(KeyedSketch):
     True
     """
 
+    _not_stored = ("_length", "_draws")
+
     def __init__(self, d: int, m: int, *, rng: Seed = None) -> None:
         super().__init__(d, m, rng=rng)
         if d > m:
             raise ValueError(f"SRTT keeps d of the m rows, so d = {d} must not exceed m = {m}")
-        self._length = _smooth_length(int(m))
+
+    @cached_property
+    def _length(self) -> int:
+        return _smooth_length(self.shape[1])
 
     @cached_property
     def _draws(self) -> tuple[Array, Array]:

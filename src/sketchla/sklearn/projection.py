@@ -8,6 +8,7 @@ from sklearn.random_projection import johnson_lindenstrauss_min_dim
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from sketchla._checks import choice, count, fraction
+from sketchla._stored import Stored
 from sketchla._types import MatrixLike
 from sketchla.rows import Rows, as_rows
 from sketchla.rows.summaries import finite_column_peaks
@@ -17,7 +18,7 @@ from sketchla.sklearn._inputs import RandomState, seed, validated
 _KINDS: dict[str, type[SparseSketch]] = {"osnap": OSNAP, "sparsestack": SparseStack}
 
 
-class RandomProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class RandomProjection(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Reduce the features with a sparse sketch, keeping the distances between samples.
 
     The fitted transformer stores a key and no matrix. Its output is dense.

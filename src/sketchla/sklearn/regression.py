@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from sketchla._checks import flag, non_negative
+from sketchla._stored import Stored
 from sketchla._types import Array, MatrixLike
 from sketchla.least_squares.factorization import lstsq
 from sketchla.least_squares.result import LstsqResult
@@ -19,7 +20,7 @@ from sketchla.sklearn._inputs import RandomState, seed, validated
 from sketchla.streaming.lstsq import StreamingLstsq
 
 
-class _LeastSquares(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):  # type: ignore[misc]
+class _LeastSquares(Stored, MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):  # type: ignore[misc]
     """What the two regressors share. They differ in their penalties and their attributes."""
 
     fit_intercept: bool

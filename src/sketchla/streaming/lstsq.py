@@ -1,14 +1,16 @@
 """Least squares in one pass, from the triangular factor of [1, A, b]."""
 
 import copy
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from sketchla._checks import require_memory
+from sketchla._stored import State, Stored
 from sketchla._types import EPS, EPS32, Array, DType, MatrixLike, double, is_single, real
 from sketchla.design.model import (
     Model,
@@ -59,7 +61,7 @@ def _require_finite(computed: list[Array], *sources: Rows) -> None:
         raise why_not_finite("this block", *sources)
 
 
-class StreamingLstsq:
+class StreamingLstsq(Stored):
     """Solve least squares in one pass over the rows, as accurately as Householder QR.
 
     The state is a few triangular factors of [1, A, b], so memory is O(n² log m).
@@ -229,6 +231,23 @@ class StreamingLstsq:
             passes=1,
             _errors=partial(_classical_only, fit, ratio, partial(cast, real(layout.dtype))),
         )
+
+    def _state(self) -> State:
+        summaries = [summary for _, summary in self._summaries.levels]
+        return {
+            "options": {"ridge": self.ridge, "intercept": self.intercept, "rcond": self.rcond},
+            "layout": self._layout and asdict(self._layout),
+            "summary": asdict(functools.reduce(Summary.merged, summaries)) if summaries else None,
+            "waiting": self._waiting,
+        }
+
+    def _restore(self, state: State) -> None:
+        StreamingLstsq.__init__(self, **state["options"])
+        self._layout = state["layout"] and _Layout(**state["layout"])
+        if state["summary"]:
+            self._summaries.add(Summary(**state["summary"]))
+        self._waiting = list(state["waiting"])
+        self._waiting_rows = sum(len(a) for a, _, _ in self._waiting)
 
 
 def _cast(device: Any, dtype: DType, values: Any) -> Any:

@@ -1,12 +1,13 @@
 """A product estimated in one pass, by priority sampling."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from sketchla._checks import count
+from sketchla._stored import State, Stored
 from sketchla._types import Array, DType, MatrixLike, Seed, double
 from sketchla.kernels.hashing import draw_key, hashes
 from sketchla.products.result import Product, sampled_product
@@ -70,7 +71,7 @@ def _priorities(key: int, start: int, size: Array) -> Array:
     return priority
 
 
-class StreamingMatmul:
+class StreamingMatmul(Stored):
     """Estimate A @ B in one pass over its terms, keeping only `samples` of them.
 
     The estimate is unbiased, and has an error estimate like that of `matmul`. The sample does not
@@ -233,3 +234,22 @@ class StreamingMatmul:
             floor = np.exp(2 * (turned_away - sample.exponent * np.log(2)))
             variance = max(sample.uncentred_variance, floor)
             return sampled_product(sample, sample.total(), variance, present, self._dtype)
+
+    def _state(self) -> State:
+        present = self._present
+        return {
+            "samples": self.samples,
+            "key": self._key,
+            "keys_used": sorted(self._keys_used),
+            "seen": self._seen,
+            "dtype": self._dtype,
+            "parts": [asdict(part) for part in (self._kept, *self._waiting) if part],
+            "output": present and {"index": present.index, "device": present.device},
+        }
+
+    def _restore(self, state: State) -> None:
+        self.samples, self._seen, self._dtype = state["samples"], state["seen"], state["dtype"]
+        self._key, self._keys_used = state["key"], frozenset(state["keys_used"])
+        parts = [_Kept(**part) for part in state["parts"]]
+        self._kept, self._waiting = parts[0] if parts else None, tuple(parts[1:])
+        self._present = state["output"] and Presenter(None, **state["output"])
