@@ -20,7 +20,7 @@ wheel-check: $(VENV)/.lint
 	bash .ci/wheel-check $(BIN)/python
 
 bench: $(VENV)/.test
-	$(BIN)/python benchmarks/run.py $(SUITES)
+	$(BIN)/python benchmarks/run.py $(SUITES) $(if $(SAVE),--save $(SAVE))
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

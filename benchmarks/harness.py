@@ -1,10 +1,16 @@
 """Timing, and the printing of each ratio beside its target."""
 
+import os
 import statistics
+import subprocess
+import sys
 import time
 import tracemalloc
 
 import numpy as np
+from results import Recorder
+
+RECORDER = Recorder()
 
 
 def best(function, repeats=3, pause_from=0.005):
@@ -29,6 +35,13 @@ def peak_megabytes(function):
     return peak / 1e6
 
 
+def in_new_process(script, **environment):
+    """Run a script that prints numbers, and return them."""
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, check=True)
+    return [float(word) for word in done.stdout.split()]
+
+
 def verdict(value, target, at_most=False):
     if target is None:
         return ""
@@ -43,11 +56,14 @@ def compare(label, ours, peer_name, peer, target=None, note=""):
         f"{verdict(peer / ours, target)} {note}",
         flush=True,
     )
+    RECORDER.add(label, f"× {peer_name}", peer / ours, True, ours)
     return peer / ours
 
 
-def figure(label, value, unit, target=None, at_most=False):
-    print(f"{label:<46} {value:9.3g} {unit}  {verdict(value, target, at_most)}", flush=True)
+def figure(label, value, unit, target=None, at_most=False, note=""):
+    """Print one figure. Runs are compared by label, so anything else measured goes in `note`."""
+    print(f"{label:<46} {value:9.3g} {unit}  {verdict(value, target, at_most)} {note}", flush=True)
+    RECORDER.add(label, unit, value, not at_most)
 
 
 def mean(label, ratios, target):

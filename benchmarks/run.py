@@ -1,8 +1,16 @@
 """Run benchmark suites by name, or all of them: python benchmarks/run.py [suite ...]
 
 Each line gives sketchla's time, the peer's in the same run, their ratio and its target.
+
+To look for slowdowns, save two runs and compare them. The suites use public names alone, so
+PYTHONPATH can point the first run at another checkout.
+
+    python benchmarks/run.py --save before.jsonl dense
+    python benchmarks/run.py --save after.jsonl dense
+    python benchmarks/run.py --compare before.jsonl after.jsonl
 """
 
+import argparse
 import os
 import platform
 import sys
@@ -11,12 +19,14 @@ import sys
 for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(variable, None)
 
+import files_and_processes  # noqa: E402
 import gpu  # noqa: E402
-import outside  # noqa: E402
 import quality  # noqa: E402
 import survey  # noqa: E402
 import sweep  # noqa: E402
 import targets  # noqa: E402
+from harness import RECORDER  # noqa: E402
+from results import compare_runs  # noqa: E402
 from threadpoolctl import threadpool_info  # noqa: E402
 
 SUITES = {
@@ -24,18 +34,34 @@ SUITES = {
     for suite in [
         *(targets.dense, targets.small, targets.routes, targets.flights, targets.products),
         *(targets.sketches, targets.leverage, targets.growth, targets.estimators),
-        *(outside.dask, outside.files, outside.commands, outside.startup),
+        *(files_and_processes.dask, files_and_processes.files),
+        *(files_and_processes.commands, files_and_processes.startup),
         *(gpu.gpu, gpu.gpu_survey),
-        *(survey.shapes, survey.interfaces, survey.others, survey.mixed),
+        *(survey.shapes, survey.interfaces, survey.functions, survey.sparse_input),
+        *(survey.product_shapes, survey.wide_sketches, survey.sparse_fits),
         *(survey.deficient, survey.spectra, survey.gigabytes, sweep.sweep),
         *(quality.distortion, quality.guarantees),
     ]
 }
 
-if __name__ == "__main__":
-    names = sys.argv[1:] or list(SUITES)
-    if not set(names) <= set(SUITES):
-        sys.exit(f"the suites are: {' '.join(SUITES)}")
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("suites", nargs="*", metavar="suite", help=" ".join(SUITES))
+    parser.add_argument("--save", metavar="FILE", help="append the figures to this file")
+    parser.add_argument(
+        "--compare",
+        nargs=2,
+        metavar=("BEFORE", "AFTER"),
+        help="run nothing; exit with 1 if a saved figure fell by more than noise",
+    )
+    given = parser.parse_args()
+    if given.compare:
+        sys.exit(bool(compare_runs(*given.compare)))
+    if not set(given.suites) <= set(SUITES):
+        parser.error(f"the suites are: {' '.join(SUITES)}")
     for blas in threadpool_info():
         print(
             platform.machine(),
@@ -43,6 +69,11 @@ if __name__ == "__main__":
             blas["num_threads"],
             "threads",
         )
-    for name in names:
+    for name in given.suites or SUITES:
         print(f"\n== {name}: {SUITES[name].__doc__.splitlines()[0]}", flush=True)
+        RECORDER.start(given.save, name)
         SUITES[name]()
+
+
+if __name__ == "__main__":
+    main()

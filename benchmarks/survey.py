@@ -105,8 +105,8 @@ def interfaces():
     dense_calls("Dask", da.from_array(A, (100_000, 45)), A)
 
 
-def others():
-    """The remaining functions, and sparse input."""
+def functions():
+    """Solves, errors, samples, sketches and streams, all on one dense matrix."""
     from sklearn import linear_model
 
     from sketchla.sklearn import Ridge
@@ -184,6 +184,9 @@ def others():
     ]:
         versus(f"{label}, 300,000×60", ours, name, peer)
 
+
+def sparse_input():
+    """Ridge fits, products and CountSketch, on CSR and CSC."""
     for m, n, per_row in [
         (30_000, 100, 3),
         (800_000, 300, 6),
@@ -227,12 +230,8 @@ def gigabytes():
     dense_calls("3,500,000×130", A, A)
 
 
-def mixed():
-    """Products in the usual orders, wide and sparse sketches, and sparse fits without a ridge."""
-    from sklearn.random_projection import SparseRandomProjection
-
-    from sketchla.sklearn import RandomProjection
-
+def product_shapes():
+    """A @ B for unequal shapes in C order, with a signal and without."""
     for m, n, p, dtype in [(700, 60_000, 300, "d"), (90, 900_000, 40, "f"), (400, 9000, 400, "D")]:
         signal = normal(n, 4, dtype)
         B = signal @ normal(4, p, dtype) + normal(n, p, dtype)
@@ -242,6 +241,14 @@ def mixed():
         ):
             label = f"matmul {m}×{n:,}×{p} {A.dtype} {kind}"
             versus(label, lambda: sla.matmul(A, B, rtol=0.05), "exact", lambda: A @ B)
+
+
+def wide_sketches():
+    """OSNAP of many columns or to many rows, and the projection of sparse samples."""
+    from sklearn.random_projection import SparseRandomProjection
+
+    from sketchla.sklearn import RandomProjection
+
     for m, n, d in [(3000, 20_000, 500), (40_000, 700, 30_000)]:
         for A in normal(m, n), np.asfortranarray(normal(m, n)):
             label = f"OSNAP {m:,}×{n:,} to {d:,} {'CF'[np.isfortran(A)]}"
@@ -254,6 +261,10 @@ def mixed():
             "scikit-learn",
             lambda: SparseRandomProjection(300, dense_output=True).fit_transform(X),
         )
+
+
+def sparse_fits():
+    """Sparse least squares of full rank, without a ridge."""
     for m, n, per_row in [
         (900_000, 200, 5),
         (200_000, 1000, 8),

@@ -91,4 +91,4 @@ def sweep():
                 if ratios[-1] < 0.8:
                     compare(label, seconds[0], "peer", seconds[1], 0.8)
         met = sum(ratio >= 0.8 for ratio in ratios)
-        figure(f"{draw.__name__}: {met} of {count} met; median", np.median(ratios), "×")
+        figure(f"{draw.__name__}, median", np.median(ratios), "×", note=f"({met} of {count} met)")

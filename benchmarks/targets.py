@@ -55,8 +55,9 @@ def small():
             sla.lstsq(A, b)
             repeats = 200 if m * n < 1e5 else 5
             ours, numpy = (best(lambda: f(A, b), repeats) for f in (sla.lstsq, np.linalg.lstsq))
-            label = f"lstsq {m}×{n}, {cond:.0e} (NumPy {1e3 * numpy:.3f} ms)"
-            figure(label, 1e3 * ours, "ms", round(1500 * numpy + 0.2, 3), at_most=True)
+            label = f"lstsq {m}×{n}, {cond:.0e}"
+            note = f"(NumPy {1e3 * numpy:.3f} ms)"
+            figure(label, 1e3 * ours, "ms", round(1500 * numpy + 0.2, 3), at_most=True, note=note)
 
 
 def routes():
@@ -74,8 +75,8 @@ def routes():
                 except sla.ConvergenceError:
                     continue
             auto, quickest = times.pop("auto"), min(times, key=times.get)
-            label = f"{m:,}×{n:,}, {cond:.0e}: {sla.lstsq(A, b).method} / {quickest}"
-            figure(label, auto / times[quickest], "× the best route's time", 1.3, at_most=True)
+            label, note = f"{m:,}×{n:,}, {cond:.0e}", f"({sla.lstsq(A, b).method} / {quickest})"
+            figure(label, auto / times[quickest], "× the best route's time", 1.3, True, note)
 
 
 def flights():
@@ -218,7 +219,8 @@ def growth():
             first, second = (best(lambda: call(A)) for A in pair)
             figure(f"{label}, {name}", second / first, "× the time", 12, at_most=True)
             first, second = (peak_megabytes(lambda: call(A)) for A in pair)
-            figure(f"  {first:.0f} MB, then {second:.0f}", second / first, "× the memory", 12, True)
+            note = f"({first:.0f} MB, then {second:.0f})"
+            figure("", second / first, "× the memory", 12, True, note)
 
 
 def estimators():

@@ -1,24 +1,16 @@
 """The targets for files, Dask and start-up. Each function is one suite."""
 
-import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from harness import best, compare, figure
+from harness import best, compare, figure, in_new_process
 
 import sketchla as sla
 
 RNG = np.random.default_rng(0)
-
-
-def in_new_process(script, **environment):
-    """Run a script that prints numbers, and return them."""
-    command = [sys.executable, "-c", script]
-    done = subprocess.run(command, env=os.environ | environment, capture_output=True, check=True)
-    return [float(word) for word in done.stdout.split()]
 
 
 def dask():
@@ -54,8 +46,9 @@ def files():
             )
             in_new_process(script)
             seconds, passes, peak = in_new_process(script)
-            label = f"lstsq, {rows * 8e-7:g} GB file ({seconds:.1f} s, {passes:.0f} passes)"
+            label = f"lstsq, {rows * 8e-7:g} GB file"
             figure(label, peak * 1024 / 1e6, "MB resident", 600, at_most=True)
+            figure("", seconds, "s", at_most=True, note=f"({passes:.0f} passes)")
 
 
 def commands():
