@@ -83,9 +83,10 @@ def exactly_one(**options: object) -> None:
         raise ValueError(f"give exactly one of {', '.join(options)}; got {got}")
 
 
-def not_finite(name: str) -> ValueError:
-    """Build the error for NaN or infinity in an argument."""
-    return ValueError(f"{name} contains NaN or infinity; drop or fill those entries first")
+def not_finite(name: str, where: str = "") -> ValueError:
+    """Build the error for NaN or infinity in an argument; `not_finite_in` finds where."""
+    place = where and f" in {where}"
+    return ValueError(f"{name} contains NaN or infinity{place}; drop or fill those entries first")
 
 
 def overflow(what: str) -> ValueError:

@@ -6,8 +6,8 @@ import numpy as np
 
 from sketchla._types import Array
 from sketchla.operators.base import Operator
+from sketchla.rows.casts import working_dtype
 from sketchla.rows.job import current_job, user_settings
-from sketchla.rows.source import working_dtype
 
 
 class UserOperator(Operator):

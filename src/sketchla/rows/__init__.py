@@ -3,7 +3,8 @@
 from sketchla.rows.convert import as_rows
 from sketchla.rows.gather import gather
 from sketchla.rows.job import Job
-from sketchla.rows.passes import accumulate, collect, per_row, reduce, total
+from sketchla.rows.labels import require_aligned
+from sketchla.rows.passes import accumulate, collect, deliver_rows, per_row, reduce, total
 from sketchla.rows.source import Rows, View, deliver, in_memory
 from sketchla.rows.threads import blas_threads
 
@@ -16,9 +17,11 @@ __all__ = [
     "blas_threads",
     "collect",
     "deliver",
+    "deliver_rows",
     "gather",
     "in_memory",
     "per_row",
     "reduce",
+    "require_aligned",
     "total",
 ]

@@ -3,19 +3,23 @@
 import numbers
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from sketchla._checks import not_finite
 from sketchla._types import Array, MatrixLike
+from sketchla.rows import frames
+from sketchla.rows.casts import EXACT_INTEGERS, dropped_from, numbers_in
+from sketchla.rows.csr import checked
+from sketchla.rows.labels import Labels
 from sketchla.rows.source import ArrayRows, BlockRows, Rows, SparseRows
 from sketchla.rows.stores import NpyFile, StoredRows
 
 
 def as_rows(value: MatrixLike, name: str) -> Rows:
-    """Return a matrix as a source of rows; a vector becomes one column. Nothing is read yet."""
+    """Return a matrix as a source of rows; a vector becomes one column. Lazy input stays lazy."""
     if type(value) is np.ndarray:
         return _from_array(value, name)
     if isinstance(value, Rows):
@@ -23,40 +27,14 @@ def as_rows(value: MatrixLike, name: str) -> Rows:
     if value is None or hasattr(value, "matvec") or hasattr(value, "aslinearoperator"):
         raise TypeError(f"{name} must be a matrix or a vector of stored numbers, not {value!r}")
     if isinstance(value, str | os.PathLike):
-        value = NpyFile(value, name)
+        return _from_store(NpyFile(value, name), name)
     if sparse.issparse(value):
         return _from_sparse(value, name)
-    if _is_instance(value, "torch", "Tensor"):
-        return _from_tensor(value, name)
-    if _is_instance(value, "dask.array", "Array"):
-        from sketchla.rows.dask import DaskRows
-
-        _require_matrix(value.shape, name)
-        return DaskRows(value, name)
-    if (
-        isinstance(value, NpyFile)
-        or _is_instance(value, "h5py", "Dataset")
-        or _is_instance(value, "zarr", "Array")
-    ):
-        _require_matrix(value.shape, name)
-        return StoredRows(value, name)
-    if _is_instance(value, "pandas", "DataFrame"):
-        return _from_frame(value, name)
-    try:
-        # Going through `ma` finds the masks inside a list of masked rows too.
-        array = np.ma.asarray(value) if isinstance(value, list | tuple) else np.asanyarray(value)
-    except ValueError as error:
-        raise ValueError(f"{name} is not rectangular; give rows of one length") from error
-    if np.ma.is_masked(array):
-        raise ValueError(f"{name} has masked entries; drop or fill them first")
-    rows = _from_array(np.asarray(array), name)
-    rows.slow_to_read = isinstance(value, np.memmap)
-    return rows
-
-
-def _is_instance(value: object, module: str, kind: str) -> bool:
-    """Test for a type of an optional library without importing it."""
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], kind))
+    for module, kind, convert in _CONVERTERS:
+        # An optional library that is not imported yet cannot have made the value.
+        if isinstance(value, getattr(sys.modules.get(module), kind, ())):
+            return convert(value, name)
+    return _from_array_like(value, name)
 
 
 def _require_matrix(shape: tuple[int, ...], name: str) -> None:
@@ -67,51 +45,96 @@ def _require_matrix(shape: tuple[int, ...], name: str) -> None:
 
 
 def _from_array(array: Array, name: str) -> Rows:
-    if array.dtype.kind == "O":
-        array = _from_objects(array, name)
     _require_matrix(array.shape, name)
-    rows = ArrayRows(array[:, None] if array.ndim == 1 else array, name)
+    # A view keeps its shape, whatever the user later does to their own object.
+    stored = array[:, None] if array.ndim == 1 else array[:]
+    rows = ArrayRows(numbers_in(stored, name) if array.dtype.kind == "O" else stored, name)
+    if array.dtype.kind == "O" and (dropped := dropped_from(stored, rows.array)) is not None:
+        rows.dropped, rows.wide_integers = dropped, np.asarray(dropped.any(axis=0))
     rows.is_vector = array.ndim == 1
     return rows
 
 
-def _from_objects(array: Array, name: str) -> Array:
-    kinds = set(map(type, array.flat))
-    for kind in kinds:
-        if kind.__name__ in ("NoneType", "NAType"):
-            raise not_finite(name)
-        if not issubclass(kind, numbers.Number | np.bool_):
-            raise TypeError(
-                f"{name} must hold numbers, not {kind.__name__}; convert or encode it first"
-            )
-    is_complex = any(issubclass(kind, complex | np.complexfloating) for kind in kinds)
-    return array.astype(complex if is_complex else float)
+def _from_array_like(value: Any, name: str) -> Rows:
+    is_list = isinstance(value, list | tuple)
+    try:
+        # Going through `ma` finds the masks inside a list of masked rows too.
+        array = np.ma.asarray(value) if is_list else np.asanyarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not rectangular; give rows of one length") from error
+    except (RuntimeError, TypeError) as error:  # the container refuses to become a NumPy array
+        raise _unsupported(value, name) from error
+    if array.ndim == 0 and array.dtype.kind == "O" and not isinstance(value, numbers.Number):
+        raise _unsupported(value, name)
+    if np.ma.is_masked(array):
+        raise ValueError(f"{name} has masked entries; drop or fill them first")
+    array = np.asarray(array)
+    if is_list and array.dtype.char in "dD":
+        sizes = np.abs(array)
+        if ((sizes >= EXACT_INTEGERS) & (sizes <= 2.0**64)).any():
+            array = np.array(value, object)  # NumPy may have rounded integers that stood by floats
+    rows = _from_array(array, name)
+    rows.slow_to_read = isinstance(value, np.memmap)
+    return rows
+
+
+def _unsupported(value: object, name: str) -> TypeError:
+    kind = type(value).__name__
+    remedy = {
+        "AnnData": f"pass {name}.X",
+        "Dataset": "pass one of its variables",
+        "LazyFrame": f"pass {name}.collect()",
+        "NpzFile": "pass one of its arrays",
+    }.get(kind, "convert it to a NumPy array or a SciPy sparse array")
+    return TypeError(f"{name} is of type {kind}, which sketchla cannot read as a matrix; {remedy}")
 
 
 def _from_sparse(matrix: Any, name: str) -> Rows:
     _require_matrix(matrix.shape, name)
+    matrix = checked(matrix, name)
     rows = SparseRows(matrix.reshape(-1, 1) if matrix.ndim == 1 else matrix, name)
     rows.is_vector = matrix.ndim == 1
     return rows
 
 
-def _from_frame(frame: Any, name: str) -> Rows:
-    kinds = list(frame.dtypes)
-    if kinds and all(getattr(kind, "fill_value", None) == 0 for kind in kinds):
-        common = np.result_type(*[kind.subtype for kind in kinds])
-        return _from_sparse(frame.astype(type(kinds[0])(common, 0)).sparse.to_coo(), name)
-    for column, kind in zip(frame.columns, kinds, strict=True):
-        if kind.kind not in "fiubc" and str(kind) != "object":
-            raise TypeError(
-                f"{name} must hold numbers, and its column {column!r} holds {kind}; "
-                "convert, encode or drop it first"
-            )
-    if len(set(kinds)) > 1 and all(kind.kind in "fiub" for kind in kinds):
-        # Left to itself, pandas makes objects of a mix with booleans or nullable types.
-        dtype = np.result_type(*[getattr(kind, "type", kind) for kind in kinds], np.float32)
-        has_floats = any(kind.kind == "f" for kind in kinds)
-        return _from_array(frame.to_numpy(dtype if has_floats else float, na_value=np.nan), name)
-    return _from_array(frame.to_numpy(), name)
+def _from_store(store: Any, name: str) -> Rows:
+    _require_matrix(store.shape, name)
+    return StoredRows(store, name)
+
+
+def _from_series(series: Any, name: str) -> Rows:
+    is_masked = hasattr(series.dtype, "numpy_dtype") and series.dtype.kind in "fiub"
+    if is_masked:
+        rows = frames.from_pandas(series.to_frame(), name)
+    else:
+        rows = _from_array(np.asarray(series), name)
+    rows.is_vector, rows.labels = True, (Labels(series.index, ".index"), Labels())
+    return rows
+
+
+def _from_xarray(array: Any, name: str) -> Rows:
+    # `data` would load a variable that xarray has left in its file.
+    in_file = array.chunks is None and not getattr(array.variable, "_in_memory", True)
+    rows = _from_store(array.variable, name) if in_file else as_rows(array.data, name)
+    labels = [
+        Labels(array.indexes[dim], f"[{dim!r}]") if dim in array.indexes else Labels()
+        for dim in array.dims
+    ]
+    rows.labels = labels[0], (*labels, Labels())[1]
+    return rows
+
+
+def _from_dask_array(array: Any, name: str) -> Rows:
+    from sketchla.rows.dask_source import DaskRows
+
+    _require_matrix(array.shape, name)
+    return DaskRows.of_array(array, name)
+
+
+def _from_dask_frame(frame: Any, name: str) -> Rows:
+    from sketchla.rows.dask_source import DaskRows
+
+    return DaskRows.of_frame(frame, name)
 
 
 def _from_tensor(tensor: Any, name: str) -> Rows:
@@ -125,6 +148,8 @@ def _from_tensor(tensor: Any, name: str) -> Rows:
         raise TypeError(
             f"{name} is a sparse tensor; pass {name}.to_dense() or a SciPy sparse array"
         )
+    if tensor.device.type == "mps":
+        raise TypeError(f"{name} is on an MPS device, which has no float64; pass {name}.cpu()")
     _require_matrix(tensor.shape, name)
     numpy_lacks_type = tensor.dtype in (torch.bfloat16, torch.complex32) or (
         tensor.is_floating_point() and tensor.itemsize == 1
@@ -138,8 +163,30 @@ def _from_tensor(tensor: Any, name: str) -> Rows:
 
 def tensor_rows(tensor: Any, name: str) -> Rows:
     """Return a source whose primitives are PyTorch operations on the tensor's own device."""
+    import torch
+
     from sketchla.kernels.device.block import TensorBlock
 
-    rows = BlockRows(TensorBlock(tensor[:, None] if tensor.ndim == 1 else tensor), name)
+    rows = BlockRows(TensorBlock(tensor[:, None] if tensor.ndim == 1 else tensor[:]), name)
+    if tensor.is_floating_point() or tensor.is_complex():
+        rows.stored_eps = torch.finfo(tensor.dtype).eps
+    else:
+        rows.wide_integers = tensor.itemsize == 8
     rows.device, rows.is_vector = tensor.device, tensor.ndim == 1
     return rows
+
+
+_CONVERTERS: list[tuple[str, str, Callable[[Any, str], Rows]]] = [
+    ("torch", "Tensor", _from_tensor),
+    ("pandas", "DataFrame", frames.from_pandas),
+    ("pandas", "Series", _from_series),
+    ("polars", "DataFrame", frames.from_polars),
+    ("pyarrow", "Table", frames.from_arrow),
+    ("pyarrow", "RecordBatch", frames.from_arrow),
+    ("xarray", "DataArray", _from_xarray),
+    ("dask.array", "Array", _from_dask_array),
+    ("dask.dataframe", "DataFrame", _from_dask_frame),
+    ("dask.dataframe", "Series", _from_dask_frame),
+    ("h5py", "Dataset", _from_store),
+    ("zarr", "Array", _from_store),
+]

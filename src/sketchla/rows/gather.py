@@ -57,6 +57,10 @@ def _from_memory(rows: Array, source: Rows, scaling: Scaling | None) -> Block:
 
 def gather(rows: Array, *sources: Rows, scalings: Sequence[Scaling] | None = None) -> list[Block]:
     """Return the same sorted rows of each source; only one slow to read takes a pass."""
+    m = min(source.shape[0] for source in sources)
+    if len(rows) and not 0 <= rows.min() <= rows.max() < m:
+        # The compiled loop that gathers rows checks no bounds.
+        raise ValueError(f"{sources[0].name} has {m} rows; give indices from 0 to {m - 1}")
     size = sum(_size(rows, source) for source in sources)
     require_memory(2 * size, f"a sample of {len(rows):,} rows", "ask for fewer")
     each: Sequence[Scaling | None] = scalings or [None] * len(sources)

@@ -19,7 +19,7 @@ class Job:
         self.passes: dict[str, int] = {}
         self._label, self._progress = label, progress
         self._bar: Any = None
-        self._started = 0
+        self._started, self._note = 0, ""
 
     def __enter__(self) -> Self:
         self._outer = _current.get()
@@ -51,9 +51,18 @@ class Job:
                 self._bar = tqdm(total=rows, unit=" rows", unit_scale=True, leave=False)
             self._started += 1
             self._bar.set_description(f"{self._label}, pass {self._started}", refresh=False)
+            self._bar.set_postfix_str(self._note, refresh=False)
             self._bar.reset(rows)
         if self._outer:
             self._outer.begin_pass(names, rows)
+
+    def report(self, text: str) -> None:
+        """Show a short note beside the bar from now on, such as how many values have converged."""
+        self._note = text
+        if self._bar is not None:
+            self._bar.set_postfix_str(text)
+        if self._outer:
+            self._outer.report(text)
 
     def advance(self, rows: int) -> None:
         """Note that some rows of the pass are done."""

@@ -18,13 +18,17 @@ from sketchla.kernels import blas
 from sketchla.kernels.block import Block, shared_home, to_host_if_small
 from sketchla.rows.fold import Fold, fold_locally
 from sketchla.rows.job import current_job
-from sketchla.rows.source import Rows
+from sketchla.rows.source import Rows, deliver
 
 T = TypeVar("T")
 
 
 def _run(fold: Fold, sources: Sequence[Rows]) -> Any:
     leaves = [leaf for source in sources for leaf in source.leaves()]
+    if any(source.shape[0] != sources[0].shape[0] for source in sources[1:]):
+        # Compiled loops trust that the blocks of one step are equally long.
+        lengths = " and ".join(f"{source.name} has {source.shape[0]}" for source in sources)
+        raise ValueError(f"the numbers of rows must be equal, but {lengths}")
     job = current_job()
     if job:
         job.begin_pass({leaf.name for leaf in leaves}, sources[0].shape[0])
@@ -155,18 +159,31 @@ def _without_start(function: Callable[..., T], _: int, *blocks: Block) -> T:
 
 
 def per_row(
-    function: Callable[..., Array], *sources: Rows, lazy: DType | None = None, **hints: Any
+    function: Callable[..., Array],
+    *sources: Rows,
+    lazy: DType | None = None,
+    columns: int | None = None,
+    **hints: Any,
 ) -> Any:
-    """Join function(*blocks), which has one entry for each row.
+    """Join function(*blocks), which has one entry for each row, or a row of `columns` entries.
 
-    Given its type as `lazy`, a vector made from Dask input stays a Dask array.
+    Given its type as `lazy`, a result made from Dask input stays a Dask array.
     """
     function = partial(_without_start, function)
     if lazy is not None and any(leaf.is_distributed for s in sources for leaf in s.leaves()):
-        from sketchla.rows.dask import vector_on_dask
+        from sketchla.rows.dask import array_on_dask
 
-        return vector_on_dask(
-            Fold(partial(_append, function), operator.add, **hints), sources, lazy
-        )
+        fold = Fold(partial(_append, function), operator.add, **hints)
+        return array_on_dask(fold, sources, lazy, () if columns is None else (columns,))
     parts = collect(function, *sources, **hints)
     return to_host_if_small(parts[0] if len(parts) == 1 else np.concatenate(parts))
+
+
+def _entries(dtype: DType, block: Block) -> Array:
+    return block.entries_of(block, block.dtype).astype(dtype, copy=False)
+
+
+def deliver_rows(rows: Rows, dtype: DType, **hints: Any) -> Any:
+    """Return all of a view in the user's kind of array. For Dask input nothing is computed yet."""
+    entries = partial(_entries, dtype)
+    return deliver(per_row(entries, rows, lazy=dtype, columns=rows.shape[1], **hints), rows.device)

@@ -6,30 +6,28 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
-from sketchla._types import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, Array, DType
+from sketchla._types import Array, DType
 from sketchla.kernels.blas import has_contiguous_rows
 from sketchla.kernels.block import Block
 from sketchla.kernels.dense.block import CompiledDenseBlock, DenseBlock, as_block
 from sketchla.kernels.sparse.block import CompiledSparseBlock, SparseBlock
+from sketchla.rows.casts import cast_remainders, is_wide_integer, stored_rounding, working_dtype
+from sketchla.rows.csr import canonical_csr, plain_csr
+from sketchla.rows.labels import Labels
 
 #: Sizes from which compiled loops repay the half second that loading Numba takes.
 COMPILE_FROM = 1_000_000
 COMPILE_SPARSE_FROM = 100_000
 
 
-def working_dtype(dtype: DType, name: str) -> DType:
-    """Return the native floating type in which entries of this type are used."""
-    if dtype.kind == "c":
-        return COMPLEX64 if dtype.itemsize == 8 else COMPLEX128
-    if dtype.kind not in "fiub":
-        raise TypeError(f"{name} must hold numbers, not {dtype}; convert or encode it first")
-    return FLOAT32 if dtype.kind == "f" and dtype.itemsize <= 4 else FLOAT64
-
-
 def deliver(result: Array, device: Any) -> Any:
-    """Return a result as it is, or as a tensor if the input was one."""
+    """Return a result in the user's kind of array: a tensor on the input's device, if it had one.
+
+    A result that `per_row` left on Dask stays there.
+    """
+    if hasattr(result, "dask"):
+        return result
     if device is None:
         return np.asarray(result)
     from sketchla.kernels.device.array import to_device
@@ -66,6 +64,16 @@ class Rows(ABC):
     on_gpu = False
     #: Blocks start at multiples of this many rows.
     chunk_rows = 1
+    #: Whether this is the transpose of what the user gave.
+    flipped = False
+    #: The labels of the rows and of the columns.
+    labels = Labels(), Labels()
+    #: Whether float64 may round the integers in a column: for all of them, or for each.
+    wide_integers: bool | Array = False
+    #: The `rounding` of all columns or of each, where that is not the working type's.
+    stored_eps: float | Array | None = None
+    #: Whether blocks hold what the cast to the working type drops, instead of what it keeps.
+    reads_remainders = False
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Block:
@@ -83,6 +91,30 @@ class Rows(ABC):
     def entries(self) -> int:
         """How many entries are stored, or an estimate of that."""
         return self.shape[0] * self.shape[1]
+
+    @property
+    def rounding(self) -> Array:
+        """The relative rounding of each column as stored; integers count as float64."""
+        eps = stored_rounding(self.dtype) if self.stored_eps is None else self.stored_eps
+        return np.full(self.shape[1], eps)
+
+    def without_large_offsets(self, weights: "Rows | None" = None) -> tuple["Rows", Array | None]:
+        """Subtract an offset from each integer column that is too large for float64, exactly.
+
+        Returns the new source and the offsets, which are zero for other columns, or this source
+        and None. Given the rows' weights, the offsets suit the rows that count.
+        """
+        if self.wide_integers is False or 0 in self.shape:
+            return self, None
+        from sketchla.rows.offsets import without_large_offsets
+
+        return without_large_offsets(self, weights)
+
+    def remainders(self) -> "Rows":
+        """Return what the cast drops from each entry of a source that has `wide_integers`."""
+        rows = copy.copy(self)
+        rows.reads_remainders = True
+        return rows
 
     @property
     def is_large(self) -> bool:
@@ -106,11 +138,13 @@ class Rows(ABC):
         raise NotImplementedError
 
     def deliver_per_row(self, result: Any) -> Any:
-        """Return a result with one entry for each row in the kind of array that the user gave."""
-        return result if hasattr(result, "dask") else deliver(result, self.device)
+        """Return a result with an entry or a row for each row; for Dask input, as a Dask array."""
+        return deliver(result, self.device)
 
     def block_of(self, data: Any) -> Block:
         """Wrap rows that were read as a NumPy array or as a canonical CSR array."""
+        if self.reads_remainders:
+            data = cast_remainders(data)
         if not isinstance(data, np.ndarray):
             kind = CompiledSparseBlock if self.is_large else SparseBlock
             return kind(data.astype(self.dtype, copy=False))
@@ -118,18 +152,31 @@ class Rows(ABC):
             data = data.astype(self.dtype)
         return CompiledDenseBlock(data) if self.is_large else DenseBlock(data)
 
+    def _stored_as(self, dtype: DType) -> None:
+        """Note the type of the stored entries, and choose the working type."""
+        self.dtype = working_dtype(dtype, self.name)
+        self.stored_eps, self.wide_integers = stored_rounding(dtype), is_wide_integer(dtype)
+
     def _flipped(self) -> Self:
         flipped = copy.copy(self)
         flipped.shape, flipped.is_vector = self.shape[::-1], False
+        flipped.flipped, flipped.labels = not self.flipped, self.labels[::-1]
+        if isinstance(self.stored_eps, np.ndarray):
+            flipped.stored_eps = float(self.stored_eps.max(initial=0))
+        if isinstance(self.wide_integers, np.ndarray):
+            flipped.wide_integers = bool(self.wide_integers.any())
         return flipped
 
 
 class ArrayRows(Rows):
     """A NumPy array or a memory map. Other types than the working one are cast block by block."""
 
+    #: What the cast dropped, if the array was made from integers that it could not hold.
+    dropped: Array | None = None
+
     def __init__(self, array: Array, name: str) -> None:
         self.array, self.name, self.shape = array, name, array.shape
-        self.dtype = working_dtype(array.dtype, name)
+        self._stored_as(array.dtype)
         self.is_zero_copy = (
             self.dtype == array.dtype
             and array.flags.aligned
@@ -142,25 +189,14 @@ class ArrayRows(Rows):
     def take(self, rows: Array) -> Block:
         return self.block_of(DenseBlock(self.array).take(rows).data)
 
+    def remainders(self) -> Rows:
+        return super().remainders() if self.dropped is None else ArrayRows(self.dropped, self.name)
+
     def transposed(self) -> Rows:
         flipped = self._flipped()
         flipped.array = self.array.T
+        flipped.dropped = None if self.dropped is None else self.dropped.T
         return flipped
-
-
-def canonical_csr(matrix: Any, dtype: DType) -> sparse.csr_array:
-    """Convert to CSR with sorted indices and no duplicates, leaving the input as it is."""
-    if matrix.dtype != dtype:
-        if matrix.format not in ("csr", "csc", "coo"):
-            matrix = matrix.tocoo()
-        # Cast before duplicates are added up, so that small integers cannot wrap.
-        matrix = copy.copy(matrix)
-        matrix.data = matrix.data.astype(dtype)
-    csr = sparse.csr_array(matrix)
-    if not csr.has_canonical_format:
-        csr = csr.copy()
-        csr.sum_duplicates()
-    return csr
 
 
 class SparseRows(Rows):
@@ -171,7 +207,7 @@ class SparseRows(Rows):
 
     def __init__(self, matrix: Any, name: str) -> None:
         self.matrix, self.name, self.shape = matrix, name, matrix.shape
-        self.dtype = working_dtype(matrix.dtype, name)
+        self._stored_as(matrix.dtype)
         self._entries = int(matrix.nnz)
         self._whole: Block | None = None
 
@@ -187,7 +223,7 @@ class SparseRows(Rows):
     def for_sums(self) -> Rows:
         # Duplicate entries add up by themselves, so the search for them can be spared.
         if self._whole is None and self.matrix.format == "csr" and self.matrix.dtype == self.dtype:
-            return BlockRows(self.block_of(sparse.csr_array(self.matrix)), self.name)
+            return BlockRows(self.block_of(plain_csr(self.matrix)), self.name)
         return self
 
     def _converted(self) -> Block:
@@ -202,8 +238,13 @@ class SparseRows(Rows):
     def take(self, rows: Array) -> Block:
         return self._converted().take(rows)
 
+    def remainders(self) -> Rows:
+        return SparseRows(cast_remainders(self.matrix), self.name)
+
     def transposed(self) -> Rows:
-        return SparseRows(self.matrix.T, self.name)
+        flipped = self._flipped()
+        flipped.matrix, flipped._whole = self.matrix.T, None
+        return flipped
 
 
 class BlockRows(Rows):
@@ -226,6 +267,11 @@ class BlockRows(Rows):
 
     def take(self, rows: Array) -> Block:
         return self.block.take(rows)
+
+    def remainders(self) -> Rows:
+        rows = copy.copy(self)
+        rows.block = type(self.block)(cast_remainders(self.block.data))  # type: ignore[call-arg]
+        return rows
 
     def transposed(self) -> Rows:
         if self.is_sparse:
@@ -265,6 +311,14 @@ class View(Rows):
     @property
     def entries(self) -> int:
         return self._entries if self.is_sparse else super().entries
+
+    @property
+    def rounding(self) -> Array:
+        inherited, n = self.parents[0].rounding, self.shape[1]
+        return inherited if len(inherited) == n else np.full(n, inherited.max(initial=0))
+
+    def deliver_per_row(self, result: Any) -> Any:
+        return self.parents[0].deliver_per_row(result)
 
     def read(self, start: int, stop: int) -> Block:
         return self.build(*[parent.read(start, stop) for parent in self.parents])

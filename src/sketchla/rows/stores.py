@@ -9,7 +9,8 @@ import numpy as np
 
 from sketchla._types import Array, DType
 from sketchla.kernels.block import Block
-from sketchla.rows.source import Rows, working_dtype
+from sketchla.rows.casts import working_dtype
+from sketchla.rows.source import Rows
 
 
 def read_npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, DType]:
@@ -64,10 +65,10 @@ class StoredRows(Rows):
     slow_to_read = True
 
     def __init__(self, store: Any, name: str) -> None:
-        self.store, self.name, self.flipped = store, name, False
+        self.store, self.name = store, name
         self.is_vector = len(store.shape) == 1
         self.shape = store.shape[0], 1 if self.is_vector else store.shape[1]
-        self.dtype = working_dtype(np.dtype(store.dtype), name)
+        self._stored_as(np.dtype(store.dtype))
         self._chunks = (*(store.chunks or (1, 1)), 1)
         self.chunk_rows = self._chunks[0]
         # The operating system reads ahead in a mapped file by itself.
@@ -82,6 +83,5 @@ class StoredRows(Rows):
 
     def transposed(self) -> Rows:
         flipped = self._flipped()
-        flipped.flipped = not self.flipped
         flipped.chunk_rows = self._chunks[flipped.flipped]
         return flipped

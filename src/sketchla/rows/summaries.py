@@ -10,7 +10,7 @@ from sketchla._checks import not_finite, overflow
 from sketchla._types import FLOAT64, Array, DType, double, is_single, single
 from sketchla.kernels import blas
 from sketchla.kernels.block import Block, reciprocal_power_of_two
-from sketchla.rows.passes import Tree, accumulate, reduce, total
+from sketchla.rows.passes import Tree, accumulate, collect, reduce, total
 from sketchla.rows.source import Rows, View
 
 
@@ -23,11 +23,30 @@ def column_peaks(rows: Rows) -> Array:
     return reduce(_peaks, np.maximum, rows, row_bytes=8 * rows.entries // max(1, rows.shape[0]))
 
 
+def _first_not_finite(start: int, block: Block) -> tuple[int, int] | None:
+    bad = np.flatnonzero(~np.isfinite(np.asarray(block.peaks(1))))[:1]
+    if not bad.size:
+        return None
+    return start + int(bad[0]), int(np.isfinite(block.take(bad).dense(block.dtype)).argmin())
+
+
+def not_finite_in(rows: Rows) -> ValueError:
+    """Build the error for NaN or infinity in a source. A pass finds the entry to name."""
+    for leaf in rows.leaves():
+        hints = {"row_bytes": 8 * leaf.entries // max(1, leaf.shape[0])}
+        for place in filter(None, collect(_first_not_finite, leaf, **hints)):
+            names = [axis.describe(i) for axis, i in zip(leaf.labels, place, strict=True)]
+            row, column = names[::-1] if leaf.flipped else names
+            where = f"row {row}" if leaf.is_vector else f"column {column}, row {row}"
+            return not_finite(leaf.name, where)
+    return not_finite(rows.name)
+
+
 def finite_column_peaks(rows: Rows) -> Array:
     """Return each column's largest magnitude, refusing NaN and infinity."""
     peaks = column_peaks(rows)
     if not np.isfinite(peaks).all():
-        raise not_finite(rows.name)
+        raise not_finite_in(rows)
     return peaks
 
 
@@ -35,7 +54,7 @@ def why_not_finite(what: str, *sources: Rows) -> ValueError:
     """Build the error for a result that is not finite: a source is at fault, or it overflowed."""
     for rows in sources:
         if not np.isfinite(column_peaks(rows)).all():
-            return not_finite(rows.name)
+            return not_finite_in(rows)
     return overflow(what)
 
 

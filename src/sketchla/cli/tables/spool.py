@@ -60,7 +60,7 @@ class SpooledRows(Rows):
         self.spool, self.parts, self.name, self.dtype = spool, parts, name, FLOAT64
         widths = [part.count if isinstance(part, Indicators) else 1 for part in parts]
         self.offsets = np.cumsum([0, *widths])
-        self.shape, self.flipped = (spool.rows, sum(widths)), False
+        self.shape = spool.rows, sum(widths)
         self.is_sparse = any(isinstance(part, Indicators) for part in parts)
 
     @property
@@ -97,7 +97,6 @@ class SpooledRows(Rows):
 
     def transposed(self) -> Rows:
         flipped = self._flipped()
-        flipped.flipped = not self.flipped
         return flipped
 
     def cheapest(self) -> Rows:
