@@ -81,3 +81,13 @@ def processor_prices(thread_count: int) -> Prices:
 def prices_for(rows: Rows) -> Prices:
     """Return the prices where these rows are stored, with the threads that the user allows."""
     return GPU if rows.on_gpu else processor_prices(threads.thread_count())
+
+
+# Work that is not a matrix product, as the operations that BLAS would do in the same time. These
+# only size blocks and decide whether a second thread pays.
+#: Adding one entry of A to one row of a sparse sketch.
+SCATTER_FLOPS = 48
+#: Hashing one normal entry of a Gaussian sketch.
+NORMAL_DRAW_FLOPS = 400
+#: One entry's share of a fast cosine transform.
+TRANSFORM_FLOPS = 200

@@ -43,7 +43,7 @@ class Sketch(Stored, ABC):
         """Return S·source for each source in double precision, from one pass and unchecked."""
 
     @abstractmethod
-    def expand(self, y: Array) -> Array:
+    def transpose_times(self, y: Array) -> Array:
         """Return Sᵀy for a matrix y, unchecked."""
 
     @property
@@ -93,7 +93,7 @@ class Sketch(Stored, ABC):
     def __rmatmul__(self, other: MatrixLike) -> Any:
         return _from_the_right(self.T, as_rows(other, "A"))
 
-    def _project(self, rows: Rows) -> Any:
+    def _project_rows(self, rows: Rows) -> Any:
         """Return ``rows @ S.T``."""
         return _from_the_right(self, rows)
 
@@ -111,7 +111,7 @@ class Sketch(Stored, ABC):
         return self._entries()
 
     def _entries(self) -> Array:
-        return self.expand(np.eye(self.shape[0])).T
+        return self.transpose_times(np.eye(self.shape[0])).T
 
     def aslinearoperator(self) -> Any:
         """Return the sketch as a `scipy.sparse.linalg.LinearOperator`.
@@ -183,10 +183,10 @@ class TransposedSketch:
         whole = rows.read(0, rows.shape[0])
         y = whole.entries_of(whole, double(rows.dtype))
         _require_finite(y, rows)
-        return _deliver(self.T.expand(y), rows)
+        return _deliver(self.T.transpose_times(y), rows)
 
     def __rmatmul__(self, other: MatrixLike) -> Any:
-        return self.T._project(as_rows(other, "A"))
+        return self.T._project_rows(as_rows(other, "A"))
 
     def toarray(self) -> Array:
         """Return the explicit m×d matrix."""
@@ -213,8 +213,8 @@ class Composition(Sketch):
     def sketch_rows(self, *sources: Rows) -> list[Array]:
         return self.outer.sketch_rows(*map(in_memory, self.inner.sketch_rows(*sources)))
 
-    def expand(self, y: Array) -> Array:
-        return self.inner.expand(self.outer.expand(y))
+    def transpose_times(self, y: Array) -> Array:
+        return self.inner.transpose_times(self.outer.transpose_times(y))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.matmul, (self.outer, self.inner)

@@ -7,6 +7,7 @@ from sketchla.kernels.block import Block, shared_home
 from sketchla.kernels.dense.block import as_block
 from sketchla.kernels.hashing import gaussian_entries
 from sketchla.sketches.keyed import ColumnSketch
+from sketchla.sketches.plan import Hints, gaussian_hints
 
 
 class Gaussian(ColumnSketch):
@@ -21,6 +22,10 @@ class Gaussian(ColumnSketch):
         The shape: it maps m rows to d.
     rng : int, Generator or None
         The seed. The entries depend on it alone.
+
+    References
+    ----------
+    Martinsson and Tropp, arXiv:2002.01387, on Gaussian embeddings.
 
     Examples
     --------
@@ -38,15 +43,14 @@ class Gaussian(ColumnSketch):
     def _entries(self) -> Array:
         return self._columns(0, self.shape[1])
 
-    def _expanded(self, start: int, block: Block, y: Array) -> Array:
+    def _transpose_block_times(self, start: int, block: Block, y: Array) -> Array:
         expanded: Array = self._columns(start, block.shape[0], block.home).T @ y
         return expanded
 
-    def _add_blocks(self, large: bool, sums: list[Array], start: int, *blocks: Block) -> None:
+    def _add_blocks(self, compiled: bool, sums: list[Array], start: int, *blocks: Block) -> None:
         entries = as_block(self._columns(start, blocks[0].shape[0], shared_home(blocks)).T)
         for out, block in zip(sums, blocks, strict=True):
             block.add_cross(out.T, entries)
 
-    def _cost_hints(self, width: int) -> dict[str, Any]:
-        d = self.shape[0]
-        return {"row_bytes": 32 * d, "row_flops": 2 * d * (width + 200), "least_rows": 64}
+    def _hints(self, width: int) -> Hints:
+        return gaussian_hints(self.shape[0], width)

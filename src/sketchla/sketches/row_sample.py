@@ -1,8 +1,7 @@
 """The sketch that keeps some rows and rescales them."""
 
-import numpy as np
-
 from sketchla._types import Array, double
+from sketchla.kernels.allocation import zeros_on
 from sketchla.kernels.block import to_host_if_small
 from sketchla.rows import Rows, gather
 from sketchla.sketches.base import Sketch
@@ -41,7 +40,7 @@ class RowSample(Sketch):
             for b in blocks
         ]
 
-    def expand(self, y: Array) -> Array:
-        out = np.zeros((self.shape[1], y.shape[1]), y.dtype, like=y)
+    def transpose_times(self, y: Array) -> Array:
+        out = zeros_on(y, (self.shape[1], y.shape[1]), y.dtype)
         out[self.indices] = y * self.weights[:, None]
         return out

@@ -1,12 +1,19 @@
-"""Sampling without replacement, with a fixed size and chosen inclusion probabilities."""
+"""Sampling without replacement, with a fixed size and chosen inclusion probabilities.
+
+The method is systematic sampling with probability proportional to size, in random order (Madow,
+"On the theory of systematic sampling, II", Annals of Mathematical Statistics 20, 1949).
+"""
 
 import numpy as np
 
 from sketchla._types import Array
 from sketchla.kernels.hashing import draw_key, random_order
 
-#: Items below this many times the mean size are capped only in a very large sample.
-_LARGE = 4.0
+#: Items below this many times the mean size are capped only in a very large sample, so they
+#: are not sorted until one is asked for.
+_SORTED_FROM = 4.0
+#: The sum of the probabilities, as a whole number with room to spare in an int64.
+_TOTAL_LENGTH = 2.0**61
 
 
 class CappedSampler:
@@ -22,7 +29,7 @@ class CappedSampler:
         self._shuffled = sizes.take(self._order)
         #: How many items can be drawn at all.
         self.available = int(np.count_nonzero(sizes > 0))
-        self._sort_above(_LARGE * float(sizes.sum()) / max(len(sizes), 1))
+        self._sort_above(_SORTED_FROM * float(sizes.sum()) / max(len(sizes), 1))
 
     def _sort_above(self, floor: float) -> None:
         """Sort the items above a size. Entry i of each sum covers all that is below item i."""
@@ -56,8 +63,8 @@ class CappedSampler:
     def draw(self, s: int) -> tuple[Array, Array]:
         """Return min(s, `available`) sorted indices and their inclusion probabilities.
 
-        This is systematic sampling in random order: the items are laid end to end, each as long as
-        its probability, and a comb with teeth one apart picks them.
+        The items are laid end to end, each as long as its probability, and a comb with teeth one
+        apart picks them.
         """
         if s >= self.available:
             everything = np.flatnonzero(self.sizes)
@@ -66,10 +73,11 @@ class CappedSampler:
         # Whole numbers add up without rounding, and ten times as fast.
         lengths = np.minimum(self._shuffled, threshold)
         lengths /= threshold
-        lengths *= 2.0**61 / s
+        lengths *= _TOTAL_LENGTH / s
         ends = lengths.view(np.int64)
         ends[:] = lengths
         end = np.cumsum(ends, out=ends)[-1]
+        # The margins keep the first and last teeth off the ends, whatever the rounding.
         teeth = (np.arange(s) + self._rng.uniform(1e-9, 1 - 1e-9)) * (end / s)
         places = np.searchsorted(ends, np.minimum(teeth.astype(np.int64), end - 1), "right")
         chosen = np.sort(np.asarray(self._order[places]))

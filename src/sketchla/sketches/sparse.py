@@ -13,23 +13,31 @@ from sketchla.kernels.hashing import sparse_entries
 from sketchla.rows import Job, Rows, collect, source
 from sketchla.rows.summaries import why_not_finite
 from sketchla.sketches.keyed import ColumnSketch
+from sketchla.sketches.plan import Hints, projects_row_by_row, sparse_hints
+
+#: Enough that a sparse sketch embeds about as well as a Gaussian one; see docs/sketches.md.
+DEFAULT_NNZ = 8
 
 
 class SparseSketch(ColumnSketch):
     """A sketch with `nnz` entries of ±1/√nnz in each column."""
 
+    #: True if a column has one entry in each of `nnz` bands of rows, rather than anywhere.
     _banded: bool
 
     def __init__(self, d: int, m: int, nnz: int | None = None, *, rng: Seed = None) -> None:
-        self.nnz = min(8, count(d, "d")) if nnz is None else count(nnz, "nnz")
+        self.nnz = min(DEFAULT_NNZ, count(d, "d")) if nnz is None else count(nnz, "nnz")
         if self.nnz > count(d, "d"):
             raise ValueError(f"nnz = {nnz} entries do not fit in a column of d = {d}; lower nnz")
         super().__init__(d, m, rng=rng)
 
-    def _draw(self, start: int, count: int, large: bool, home: Any = None) -> tuple[Array, Array]:
+    def _draw(
+        self, start: int, count: int, compiled: bool, home: Any = None
+    ) -> tuple[Array, Array]:
+        """Return the rows and the values of the entries in `count` columns."""
         d, stop = self.shape[0], start + count
         return sparse_entries(
-            self.key, start, stop, d, self.nnz, banded=self._banded, compiled=large, home=home
+            self.key, start, stop, d, self.nnz, banded=self._banded, compiled=compiled, home=home
         )
 
     @property
@@ -39,24 +47,22 @@ class SparseSketch(ColumnSketch):
     def _matrix(self) -> Any:
         return sketch_matrix(*self._draw(0, self.shape[1], self._is_large), self.shape[0])
 
-    def _expanded(self, start: int, block: Block, y: Array) -> Array:
+    def _transpose_block_times(self, start: int, block: Block, y: Array) -> Array:
         return spread_rows(y, *self._draw(start, block.shape[0], self._is_large, block.home))
 
     def _entries(self) -> Array:
         entries: Array = self._matrix().toarray()
         return entries
 
-    def _add_blocks(self, large: bool, sums: list[Array], start: int, *blocks: Block) -> None:
-        targets, values = self._draw(start, blocks[0].shape[0], large, shared_home(blocks))
+    def _add_blocks(self, compiled: bool, sums: list[Array], start: int, *blocks: Block) -> None:
+        targets, values = self._draw(start, blocks[0].shape[0], compiled, shared_home(blocks))
         for out, block in zip(sums, blocks, strict=True):
             block.add_sketch(out, targets, values)
 
-    def _project(self, rows: Rows) -> Any:
+    def _project_rows(self, rows: Rows) -> Any:
         d, n = self.shape
-        by_rows = rows.is_sparse and rows.is_large and rows.shape[1] == n and not rows.slow_to_read
-        if not (by_rows and n <= rows.entries and not rows.is_vector):
-            return super()._project(rows)
-        # Each row of the result then stays in cache, and the input is not transposed.
+        if rows.shape[1] != n or not projects_row_by_row(rows):
+            return super()._project_rows(rows)
         matrix, shape = self._matrix().T, (rows.shape[0], d)
         require_memory(math.prod(shape) * rows.dtype.itemsize, f"A @ {self!r}.T", "lower d")
         out = np.empty(shape, rows.dtype)
@@ -72,13 +78,8 @@ class SparseSketch(ColumnSketch):
                 raise why_not_finite(f"the sketch of {rows.name}", rows)
         return out
 
-    def _cost_hints(self, width: int) -> dict[str, Any]:
-        # Long blocks let a large result be updated one cached panel at a time.
-        return {
-            "row_bytes": 12 * self.nnz,
-            "row_flops": 48 * self.nnz * width,
-            "least_rows": 16 * self.shape[0] // self.nnz if width >= 128 else 1,
-        }
+    def _hints(self, width: int) -> Hints:
+        return sparse_hints(self.shape[0], self.nnz, width)
 
 
 class OSNAP(SparseSketch):
@@ -94,6 +95,10 @@ class OSNAP(SparseSketch):
         Entries in each column, each ±1/√nnz. The default is 8, or d if that is less.
     rng : int, Generator or None
         The seed. The entries depend on it alone.
+
+    References
+    ----------
+    Nelson and Nguyễn, arXiv:1211.1002. It is also known as the sparse sign embedding.
 
     Examples
     --------
@@ -120,6 +125,10 @@ class SparseStack(SparseSketch):
     rng : int, Generator or None
         The seed. The entries depend on it alone.
 
+    References
+    ----------
+    Kane and Nelson, arXiv:1012.1577; Camaño, Epperly, Meyer and Tropp, arXiv:2508.21189.
+
     Examples
     --------
     >>> import sketchla as sla
@@ -142,6 +151,10 @@ class CountSketch(SparseSketch):
         The shape: it maps m rows to d.
     rng : int, Generator or None
         The seed. The entries depend on it alone.
+
+    References
+    ----------
+    Clarkson and Woodruff, arXiv:1207.6365.
 
     Examples
     --------

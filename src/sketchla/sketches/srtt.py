@@ -9,6 +9,7 @@ from sketchla.kernels import hashing
 from sketchla.kernels.block import Block
 from sketchla.rows import Rows, collect
 from sketchla.sketches.keyed import KeyedSketch
+from sketchla.sketches.plan import has_columns_at_hand, transform_hints
 
 
 def _smooth_length(m: int) -> int:
@@ -29,6 +30,10 @@ class SRTT(KeyedSketch):
         The shape: it maps m rows to d ≤ m.
     rng : int, Generator or None
         The seed. The entries depend on it alone.
+
+    References
+    ----------
+    Martinsson and Tropp, arXiv:2002.01387, on subsampled randomized trigonometric transforms.
 
     Examples
     --------
@@ -69,15 +74,15 @@ class SRTT(KeyedSketch):
             return panel
 
         for rows in sources:
-            if rows.slow_to_read or (rows.on_gpu and rows.device is not None):
+            if not has_columns_at_hand(rows):
                 raise TypeError(
                     f"SRTT mixes all rows, so {rows.name} must be in this machine's memory; "
                     "use SRTT(d, k) @ SparseStack(k, m) instead"
                 )
-        hints = {"row_bytes": 8 * self._length, "row_flops": 200 * self._length, "least_rows": 8}
+        hints = transform_hints(self._length)
         return [np.concatenate(collect(transform, r.transposed(), **hints)).T for r in sources]
 
-    def expand(self, y: Array) -> Array:
+    def transpose_times(self, y: Array) -> Array:
         from scipy import fft
 
         signs, kept = self._draws
