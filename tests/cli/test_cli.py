@@ -138,6 +138,14 @@ def test_matrix_market_symmetries(symmetry, dense):
     np.testing.assert_allclose(contents("Z.mtx"), z)
 
 
+@pytest.mark.parametrize("form", [np.asarray, sparse.coo_array])
+def test_matrix_market_unsigned_integers(form):
+    counts = np.array([[1, 0], [3, 4_000_000_000]], np.uint32)
+    scipy.io.mmwrite("U.mtx", form(counts))
+    assert "unsigned-integer" in Path("U.mtx").read_text()
+    np.testing.assert_array_equal(contents("U.mtx"), counts)
+
+
 def test_published_matrix_market_files(data):
     for path in (data / "formats").iterdir():
         if path.name == "skew_fp64.mtx":
@@ -164,6 +172,13 @@ def npz(**changes):
         for name in old.namelist():
             new.writestr(name, changes.get(name[:-4]) or old.read(name))
     return changed.getvalue()
+
+
+def archive(member):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as zipped:
+        zipped.writestr(member, "")
+    return file.getvalue()
 
 
 def mtx(body, kind="coordinate real general"):
@@ -227,6 +242,48 @@ def test_an_input_is_never_overwritten(link):
     link(Path("alias.npy"), "A.npy")
     assert "is an input" in refusal("sketch A.npy --rows 5 -o alias.npy")
     np.testing.assert_array_equal(np.load("A.npy"), A)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (archive("[Content_Types].xml"), "workbook; save the sheet as CSV"),
+        (archive("content.xml"), "workbook; save the sheet as CSV"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1", "workbook; save the sheet as CSV"),
+        (archive("t.csv"), "unzip it"),
+        (archive("arr_0.npy"), "numpy.save"),
+        (b"ARROW1\0\0", "save it as Parquet"),
+    ],
+    ids=["xlsx", "ods", "xls", "zip", "savez", "feather"],
+)
+def test_other_formats_are_named(content, cause):
+    Path("book").write_bytes(content)
+    assert cause in refusal("lstsq book --target y")
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [("leverage t.csv", "set TMPDIR"), ("sketch A.npy --rows 999 -o S.npy", "cannot write S.npy")],
+)
+def test_a_full_disk_is_named(command, cause):
+    resource = pytest.importorskip("resource")
+    Path("t.csv").write_text("1,2\n3,5\n" * 5000)
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, before[1]))
+    try:
+        message = refusal(command)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert cause in message
+    assert not Path("S.npy").exists()
+
+
+def test_output_in_a_legacy_encoding():
+    Path("t.csv").write_text("y,Łódź\n1,2\n3,5\n4,4\n", encoding="utf-8")
+    runner = CliRunner(charset="cp1252")
+    done = runner.invoke(main, ["lstsq", "t.csv", "--target", "y"], catch_exceptions=False)
+    assert "\\u0141ód\\u017a" in done.stdout
+    assert all(run(f"{command} --help").stdout.isascii() for command in ["", *main.commands])
 
 
 def test_an_interrupted_command_writes_nothing(monkeypatch):

@@ -7,7 +7,7 @@ import statsmodels.formula.api as smf
 from test_cli import in_scratch_folder, refusal, result, run  # noqa: F401
 from test_cli_tables import save
 
-from sketchla.cli.tables import load, spool
+from sketchla.cli.tables import spool, staged
 
 
 @pytest.fixture(params=["in memory", "on disk"])
@@ -15,7 +15,7 @@ def frame(request, monkeypatch):
     if request.param == "on disk":
         monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 0)
         monkeypatch.setattr(spool, "BATCH_CELLS", 700)
-        monkeypatch.setattr(load, "_LONG_BATCH", 100)  # all batches but the last
+        monkeypatch.setattr(staged, "_LONG_BATCH", 100)  # all batches but the last
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.random((400, 3)), columns=["y", "x", "w"])
     frame["g"], frame["h"] = rng.choice(list("abcd"), 400), rng.integers(8, 12, 400)

@@ -3,10 +3,10 @@
 import csv
 import gzip
 import io
+import json
 import os
 from pathlib import Path
 
-import click
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 import statsmodels.formula.api as smf
 from click.testing import CliRunner
-from test_cli import in_scratch_folder, refusal, result, run  # noqa: F401
+from test_cli import in_scratch_folder, invoke, refusal, result, run  # noqa: F401
 
 from sketchla.cli import main
 from sketchla.cli.tables import database
@@ -76,6 +76,8 @@ SAME = {
     "typographic minus": CLEAN.replace("-", "−"),
     "decomposed accent": CLEAN.replace("ü", "u\u0308", 1),
     "index": FRAME.to_csv(),
+    "many empty lines above": "\n" * 500 + CLEAN,
+    "header as a comment": "# " + CLEAN,
 }
 
 
@@ -85,8 +87,9 @@ def test_ordinary_forms_need_no_option(form):
     assert_clean_fit(f"lstsq t.csv {MODEL}")
 
 
-CURED = {
+NUMBERS = {
     "decimal comma": (saved(sep=";", decimal=","), "--decimal-comma"),
+    "tabs and decimal commas": (saved(sep="\t", decimal=","), "--decimal-comma"),
     "quoted decimal comma": (saved(decimal=","), "--decimal-comma"),
     "thousands": (CLEAN.replace("2250.25", '"2,250.25"'), "--thousands ,"),
     "thousands points": (
@@ -94,9 +97,113 @@ CURED = {
         "--thousands . --decimal-comma",
     ),
     "thousands spaces": (CLEAN.replace("2250", "2\u00a0250"), "--thousands space"),
-    "title": ("Sales, 2024\n\n" + CLEAN, "--skip-rows 2"),
-    "padded title": ("Sales,,,,\n,,,,\n" + CLEAN, "--skip-rows 2"),
-    "comments": ("# exported\n# by: me\n" + CLEAN, "--skip-rows 2"),
+    "thousands apostrophes": (CLEAN.replace("2250", "2’250"), '--thousands "\'"'),
+}
+
+
+@pytest.mark.parametrize("form", NUMBERS)
+def test_number_formats_with_one_reading_need_no_option(form):
+    content, option = NUMBERS[form]
+    save(content)
+    assert_clean_fit(f"lstsq t.csv {MODEL}")
+    assert_clean_fit(f"lstsq t.csv {MODEL} {option}")
+
+
+@pytest.mark.parametrize(
+    ("rows", "total"),
+    [
+        ("1;1\n" * 300 + "2,5;1", 302.5),
+        ("1,234;1\n0,500;1", 1.734),
+        ("1,234;1\n1,000,000;1", 1_001_234),
+        ("1,234;0.5\n766;1", 2000),
+        ("1.234;0,5\n766;1", 2000),
+        ("1,234;0,5\n766;1", 767.234),
+        ("1.234;1\n766;1", 767.234),
+        ("1.25;1,2\n766;1", 767.25),
+        ("1,234;1\n766;1", None),
+        ("1,234;1\n7.5;1", None),
+        ("1,234;0.5\n7660;1", None),
+        ("1,5;1\n2.5;1", None),
+    ],
+)
+def test_a_mark_is_read_from_all_the_evidence_or_asked_about(rows, total):
+    save(f"y;unused;x\n{rows}\n".replace("\n", ";1\n").replace("x;1", "x"))
+    command = "lstsq t.csv --target y --features x --no-intercept"
+    if total is None:
+        assert "--decimal-comma" in refusal(command)
+    else:
+        fit = result(command)
+        assert fit["coefficients"][0] * fit["rows_used"] == pytest.approx(total)
+
+
+TITLES = {
+    "title": ("Sales, 2024\n\n", 1),
+    "close title": ("Sales\nin euros, net\n", 2),
+    "padded title": ("Sales,,,,\n,,,,\n", 1),
+    "year": ("2024,,,,\n", 1),
+    "title as wide as the table": ("Sales, by city, in euros, net, 2024\n", 1),
+    "title wider than the table": ("a,b,c,d,e,f,g\n", 1),
+    "comments": ("# exported\n# by: me\n", 2),
+    "comments like rows": ('# a,b,c,d,e\n# 5" pipes; "net\n#f,g,h,i,j\n', 3),
+    "long comments": ("# licence; text\n" * 300, 300),
+}
+
+
+@pytest.mark.parametrize("form", TITLES)
+def test_titles_are_skipped_and_named(form):
+    title, count = TITLES[form]
+    save(title + CLEAN)
+    done = invoke(f"lstsq t.csv {MODEL} --json")
+    np.testing.assert_allclose(json.loads(done.stdout)["coefficients"], REFERENCE, rtol=1e-10)
+    assert f"skipped {count} line" in done.stderr
+    assert title[:4] in done.stderr
+    assert_clean_fit(f"lstsq t.csv {MODEL} --skip-rows {title.count(chr(10))}")
+
+
+@pytest.mark.parametrize(
+    ("top", "rows"),
+    [
+        ("# made in 2024\n", 3),
+        ("# 9,9\n", 3),
+        ("May, 2024\nx,y\n", 3),
+        ("Sales\nx,\n", None),
+        ("Sales\n", None),
+        ("x,y\nm,kg\n", None),
+        ("9,9\nx,y\n", None),
+    ],
+)
+def test_no_row_of_data_is_taken_for_a_title(top, rows):
+    save(top + "1,2\n3,5\n4,4\n")
+    if rows:
+        assert json.loads(invoke("leverage t.csv --json").stdout)["rows_used"] == rows
+    else:
+        assert "t.csv" in refusal("leverage t.csv")
+
+
+@pytest.mark.parametrize("name", ["", "spare"])
+@pytest.mark.parametrize("place", [1, 4])
+def test_an_empty_column_is_left_out_unless_it_is_asked_for(place, name):
+    frame = FRAME.drop(columns="note")
+    frame.insert(place, name, np.nan)
+    save(frame.to_csv(index=False)), frame.to_parquet("t.parquet")
+    for file in ("t.csv", "t.parquet"):
+        done = invoke(f"lstsq {file} --target price --categorical city --json")
+        np.testing.assert_allclose(json.loads(done.stdout)["coefficients"], REFERENCE, rtol=1e-10)
+        assert ("'spare'" in done.stderr) == bool(name)
+    assert "is missing" in refusal(f"lstsq t.parquet --target price --features {place + 1}")
+
+
+def test_a_column_with_one_late_value_is_not_empty():
+    save("y,x,z\n" + "1,2,\n" * 300 + "1,2,3\n")
+    assert "row 1, column 'z': the value is missing" in refusal("lstsq t.csv --target y")
+
+
+def test_ten_million_empty_lines_are_only_empty_lines():
+    save(CLEAN.replace("fine\n", "fine" + "\n" * 10**7))
+    assert_clean_fit(f"lstsq t.csv {MODEL}")
+
+
+CURED = {
     "totals": (CLEAN + "1,2,3,Total,\n", "--skip-footer 1"),
     "bare totals": (CLEAN + "14547.75,508.75,3.25,Oslo,\n", "--skip-footer 1"),
     "windows text": (CLEAN.encode("cp1252"), "--encoding cp1252"),
@@ -181,7 +288,8 @@ def test_text_is_never_guessed_to_be_a_category():
     save(CLEAN)
     message = refusal("lstsq t.csv --target price")
     assert "row 1, column 'city': 'Zürich'" in message
-    assert "--categorical" in message
+    assert message.endswith("add --categorical city\n")
+    assert message.count("--") == 1
 
 
 def test_columns_without_a_header_go_by_number():
@@ -365,7 +473,7 @@ def test_columns_stay_aligned_across_duckdb_row_groups():
 def test_duckdb_gets_the_threads_that_its_memory_can_feed(monkeypatch, allowed, memory, threads):
     monkeypatch.setattr(database, "thread_count", lambda: allowed)
     monkeypatch.setattr(database, "memory_limit", lambda: memory)
-    with click.Context(main), database.database(Path("t.csv")) as db:
+    with database.database(Path("t.csv"), Path("tmp")) as db:
         assert db.execute("SELECT current_setting('threads')").fetchone() == (threads,)
 
 

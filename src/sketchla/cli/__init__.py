@@ -1,5 +1,6 @@
 """The `sketchla` command."""
 
+import io
 import signal
 import sys
 from typing import Any, NoReturn
@@ -28,6 +29,9 @@ class _OneLineErrors(click.Group):
     """Reports every refusal as one line on standard error."""
 
     def main(self, *args: Any, **options: Any) -> Any:
+        # Redirected output on Windows has a legacy encoding, which lacks most letters.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         # Treating `kill` as Ctrl-C removes the temporary files, which can be very large.
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:

@@ -1,13 +1,87 @@
 """The one way from a path to a matrix."""
 
+import errno
+import tempfile
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from sketchla.cli.files import kind_of, unzipped
+import click
+import numpy as np
+
+from sketchla._types import FLOAT64
+from sketchla.cli import report
+from sketchla.cli.files import Kind, kind_of, unzipped
 from sketchla.cli.matrix_market import read_matrix_market
 from sketchla.cli.npz import read_npz
-from sketchla.cli.tables.load import Data, load_table
-from sketchla.cli.tables.settings import Dialect, Selection
+from sketchla.cli.reduced import Reduced, read_note
+from sketchla.cli.tables.columns import Roles, assign_roles
+from sketchla.cli.tables.data import Data
+from sketchla.cli.tables.database import database
+from sketchla.cli.tables.load import load_table
+from sketchla.cli.tables.settings import MARKS, Dialect, Selection
+from sketchla.cli.tables.sources import parquet_source, text_source
 from sketchla.rows import as_rows
+
+_NO_ROOM = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
+
+
+def _read_table(
+    path: Path,
+    kind: Kind,
+    name: str,
+    dialect: Dialect,
+    selection: Selection,
+    whole: bool,
+    scratch: Path,
+) -> Data:
+    progress = report.on_terminal()
+    how: dict[str, Any] = {"name": name, "scratch": scratch, "progress": progress}
+    with database(path, scratch) as db:
+        if kind == "parquet":
+            source = parquet_source(db, path, scratch)
+        else:
+            source = text_source(path, dialect, scratch, progress)
+        is_marked = source.names[0] in MARKS
+        if not is_marked and read_note(path, kind) is None:
+            roles = assign_roles(source, selection)
+            return load_table(db, source, roles, dialect, selection, whole=whole, **how)
+        roles = Roles(list(range(len(source.names))), [], [], [])
+        bare = Selection(drop_missing=selection.drop_missing)
+        table = load_table(db, source, roles, dialect, bare, whole=True, **how)
+    matrix = table.rows.dense(FLOAT64)
+    reduced = (
+        Reduced.from_table(matrix, table.names) if is_marked else Reduced(matrix, (), None, False)
+    )
+    data = reduced.data(path, name, selection, whole)
+    return replace(data, kept=table.kept, dropped=table.dropped, notes=table.notes)
+
+
+def _read_matrix(
+    path: Path,
+    kind: Kind,
+    name: str,
+    dialect: Dialect,
+    selection: Selection,
+    whole: bool,
+    scratch: Path,
+) -> Data:
+    plain = unzipped(path, scratch)
+    if kind == "mtx":
+        matrix = read_matrix_market(path, plain, dialect.encoding)
+    else:
+        matrix = read_npz(path, plain) if kind == "npz" else plain
+    rows = as_rows(matrix, name)
+    if kind != "npz" and (note := read_note(plain, kind)) is not None:
+        entries = np.array(rows.dense(rows.dtype))
+        reduced = Reduced.from_note(path, entries[:, 0] if rows.is_vector else entries, note)
+        return reduced.data(path, name, selection, whole)
+    if selection.names_columns or selection.drop_missing or (whole and selection.intercept):
+        raise ValueError(
+            f"{path} is a matrix, not a table; options that choose, add or drop columns and rows "
+            "need CSV, TSV or Parquet"
+        )
+    return Data(rows, intercept=bool(selection.intercept))
 
 
 def read(
@@ -18,16 +92,21 @@ def read(
     *,
     whole: bool = False,
 ) -> Data:
-    """Read the matrix that messages call `name`; see `load_table` for `whole`."""
-    kind, selection = kind_of(path), selection or Selection()
-    if kind in ("text", "parquet"):
-        return load_table(path, kind == "parquet", name, dialect, selection, whole)
-    if selection.names_columns or selection.drop_missing or (whole and selection.intercept):
-        raise ValueError(
-            f"{path} is a matrix, not a table; options that choose, add or drop columns and rows "
-            "need CSV, TSV or Parquet"
-        )
-    if kind == "npy":
-        return Data(as_rows(unzipped(path), name))
-    matrix = read_npz(path) if kind == "npz" else read_matrix_market(path, dialect.encoding)
-    return Data(as_rows(matrix, name))
+    """Read the matrix that messages call `name`; see `Data` for `whole`."""
+    kind = kind_of(path)
+    reader = _read_table if kind in ("text", "parquet") else _read_matrix
+    try:
+        # The folder is removed when the command ends, since rows may be read from it until then.
+        folder = tempfile.TemporaryDirectory(prefix="sketchla-", ignore_cleanup_errors=True)
+        scratch = Path(click.get_current_context().with_resource(folder))
+        data = reader(path, kind, name, dialect, selection or Selection(), whole, scratch)
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise OSError(
+            f"the temporary folder {tempfile.gettempdir()} has no room for a copy of {path} "
+            f"({error.strerror}); set TMPDIR to a folder on a larger disk"
+        ) from error
+    for note in data.notes:
+        report.warn(note)
+    return data

@@ -12,10 +12,21 @@ from sketchla._types import Array
 from sketchla.cli import options, report
 from sketchla.cli.inputs import read
 from sketchla.cli.outputs import MATRICES, PICTURES, TABLES, Outputs
-from sketchla.cli.tables.load import INTERCEPT
-from sketchla.cli.tables.settings import Dialect, Selection
+from sketchla.cli.reduced import unscaled
+from sketchla.cli.tables.data import Data
+from sketchla.cli.tables.settings import INTERCEPT, Dialect, Selection
 from sketchla.least_squares.factorization import METHODS
 from sketchla.least_squares.result import KINDS
+from sketchla.rows import Rows, as_rows
+
+
+def _right_hand_sides(path: Path, dialect: Dialect, a: Data) -> Rows:
+    b = read(path, "b", dialect, whole=True).rows
+    # The rows of a sample or a sketch were divided by their scale, to give them an intercept.
+    if a.intercept and a.scale is not None and len(a.scale) == b.shape[0]:
+        b = as_rows(unscaled(b.dense(b.dtype), a.scale), "b")
+    b.is_vector = b.shape[1] == 1
+    return b
 
 
 def _stacked(x: Array, constant: Any, intercept: bool) -> Array:
@@ -37,8 +48,8 @@ def _lines(names: list[str], x: Array, errors: Array | None) -> tuple[list[str],
 @click.command()
 @click.argument("a", type=options.INPUT)
 @click.argument("b", type=options.INPUT, required=False)
-@options.weighted_selection
-@click.option("--ridge", type=click.FloatRange(0), default=0.0, help="The penalty on ‖x‖².")
+@options.selection
+@click.option("--ridge", type=click.FloatRange(0), default=0.0, help="The penalty on |x|^2.")
 @click.option(
     "--errors",
     "kind",
@@ -78,14 +89,13 @@ def lstsq(
         raise click.UsageError("--drop-missing needs --target: two files must keep the same rows")
     if ridge and kind in KINDS:
         raise click.UsageError("--ridge biases the fit, so --errors would mislead; give only one")
-    intercept, progress = selection.has_intercept, report.on_terminal()
+    progress = report.on_terminal()
     with Outputs(a, b) as outputs:
         outputs.claim(output, MATRICES)
         outputs.claim(plot, PICTURES)
         data = read(a, "A", dialect, replace(selection, drop_missing=None) if b else selection)
-        target = read(b, "b", dialect).rows if b else data.target
-        assert target is not None
-        target.is_vector = target.shape[1] == 1
+        target = _right_hand_sides(b, dialect, data) if b else data.target
+        intercept = bool(data.intercept)
         fit = sla.lstsq(
             data.rows,
             target,

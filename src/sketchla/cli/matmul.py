@@ -56,8 +56,8 @@ def matmul(
     with Outputs(a, b) as outputs:
         outputs.claim(output, MATRICES)
         outputs.claim(plot, PICTURES)
-        first = read(a, "A", dialect)
-        second = first if a.samefile(b) else read(b, "B", dialect)
+        first = read(a, "A", dialect, whole=True)
+        second = first if a.samefile(b) else read(b, "B", dialect, whole=True)
         left = first.rows.transposed() if transpose_a and not first.rows.is_vector else first.rows
         inner, length = left.shape[0 if left.is_vector else 1], second.rows.shape[0]
         if inner != length and left.shape[0] == length and not transpose_a:

@@ -15,13 +15,15 @@ from scipy import sparse
 
 from sketchla._checks import require_memory
 from sketchla._types import Array
-from sketchla.cli.files import opened, unzipped
-from sketchla.cli.report import quoted
+from sketchla.cli.files import opened
+from sketchla.cli.wording import quoted
 
 _BANNER = re.compile(
-    r"%%?matrixmarket\s+matrix\s+(coordinate|array)\s+(real|double|integer|complex|pattern)"
-    r"\s+(general|symmetric|skew-symmetric|hermitian)"
+    r"%%?matrixmarket\s+matrix\s+(coordinate|array)\s+"
+    r"(real|double|(?:unsigned-)?integer|complex|pattern)\s+(general|symmetric|skew-symmetric|hermitian)"
 )
+#: A double holds every integer below this.
+_EXACT_IN_FLOAT64 = 2**53 - 1
 
 
 def _next_line(file: IO[str], comments: bool) -> str:
@@ -40,6 +42,17 @@ def _first_bad_line(path: Path, encoding: str, width: int) -> str:
                 pass
             return f"line {number:,} is {quoted(line.strip())}"
     return "an entry is malformed"
+
+
+def _exact_integers(path: Path, encoding: str, field: str, column: int) -> Array:
+    """Read the values again as integers, so that a fit can centre them before they are rounded."""
+    with opened(path, encoding) as file:
+        _next_line(file, comments=False)
+        try:
+            dtype = np.int64 if field == "integer" else np.uint64
+            return np.loadtxt(file, dtype, comments="%", usecols=column, ndmin=1)
+        except ValueError as error:
+            raise ValueError(f"{path} holds more than 64-bit integers; call it real") from error
 
 
 def _mirrored(values: Array, symmetry: str) -> Array:
@@ -75,8 +88,8 @@ def _sparse(path: Path, places: Array, values: Array, shape: tuple[int, int], sy
     return matrix + mirror
 
 
-def read_matrix_market(path: Path, encoding: str) -> Any:
-    """Return a dense array or a CSR array, as the file's banner says."""
+def read_matrix_market(path: Path, plain: Path, encoding: str) -> Any:
+    """Return a dense array or a CSR array, as the banner says. `plain` is the file unzipped."""
     with opened(path, encoding) as file:
         banner = _BANNER.match(_next_line(file, comments=True).lower())
         if not banner or banner.groups()[:2] == ("array", "pattern"):
@@ -97,7 +110,7 @@ def read_matrix_market(path: Path, encoding: str) -> Any:
         width = indices + {"pattern": 0, "complex": 2}.get(field, 1)
         promise = f"{path} promises {count:,} entries"
         require_memory(8 * (3 * count * width + m + n), f"{promise}, which", "check its header")
-        if 2 * count * width > unzipped(path).stat().st_size:
+        if 2 * count * width > plain.stat().st_size:
             raise ValueError(f"{promise} and is too short to hold them; copy it again")
         try:
             with warnings.catch_warnings(action="ignore", category=UserWarning):
@@ -116,6 +129,8 @@ def read_matrix_market(path: Path, encoding: str) -> Any:
         entry = np.isfinite(entries).all(axis=1).argmin() + 1
         raise ValueError(f"{path}: entry {entry:,} is NaN or infinity; drop or fill it first")
     values = np.ones(count) if field == "pattern" else entries[:, indices]
+    if "integer" in field and np.abs(values).max(initial=0) > _EXACT_IN_FLOAT64:
+        values = _exact_integers(path, encoding, field, indices)
     if field == "complex":
         values = values + 1j * entries[:, -1]
     if indices:

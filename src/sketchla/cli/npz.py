@@ -9,7 +9,6 @@ from typing import Any
 from scipy import sparse
 
 from sketchla._checks import require_memory
-from sketchla.cli.files import unzipped
 from sketchla.rows.stores import read_npy_header
 
 
@@ -24,15 +23,10 @@ def _promised_bytes(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int:
     return size
 
 
-def read_npz(path: Path) -> Any:
+def read_npz(path: Path, plain: Path) -> Any:
     """Return the sparse matrix in a file, after checking its headers and its indices."""
-    plain = unzipped(path)
     try:
         with zipfile.ZipFile(plain) as archive:
-            if "[Content_Types].xml" in archive.namelist():
-                raise TypeError(f"{path} is a spreadsheet; save the sheet as CSV")
-            if "format.npy" not in archive.namelist():
-                raise ValueError("it is some other zip archive")
             size = sum(_promised_bytes(archive, member) for member in archive.infolist())
         require_memory(2 * size, f"reading {path}", "use a machine with more memory")
         matrix = sparse.load_npz(plain)

@@ -95,7 +95,9 @@ dialect = _bundle(
     click.option("--encoding", default="utf-8", callback=_encoding, help="[default: utf-8]"),
 )
 
-_COLUMNS = (
+selection = _bundle(
+    "selection",
+    Selection,
     click.option("--target", metavar="NAME", help="The column to explain."),
     click.option(
         "--features",
@@ -115,11 +117,5 @@ _COLUMNS = (
         help="Include a constant term.  [default: only if columns are named]",
     ),
     click.option("--drop-missing", is_flag=True, help="Leave out rows that lack a value."),
-)
-selection = _bundle("selection", Selection, *_COLUMNS)
-weighted_selection = _bundle(
-    "selection",
-    Selection,
-    *_COLUMNS,
     click.option("--weights", metavar="NAME", help="The column that weighs the squared residuals."),
 )

@@ -1,12 +1,13 @@
 """Output files, which are written whole or not at all, and never over an input."""
 
+import contextlib
 import csv
 import os
 import secrets
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import numpy as np
 
@@ -23,6 +24,11 @@ def _inert(cell: Any) -> Any:
     if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")):
         return "'" + cell
     return cell
+
+
+def original_text(cell: str) -> str:
+    """Undo `_inert`."""
+    return cell[1:] if cell[1:] and _inert(cell[1:]) == cell else cell
 
 
 class Outputs:
@@ -66,33 +72,51 @@ class Outputs:
             raise ValueError(f"cannot write {path}: {error.strerror}") from error
         self._drafts[place] = draft
 
-    def table(self, path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-        """Write CSV or TSV, with every digit of each number."""
-        with self._drafts[path.resolve()].open("w", encoding="utf-8", newline="") as file:
+    @contextlib.contextmanager
+    def _draft(self, path: Path, mode: str) -> Iterator[IO[Any]]:
+        text: dict[str, Any] = {} if "b" in mode else {"encoding": "utf-8", "newline": ""}
+        try:
+            with self._drafts[path.resolve()].open(mode, **text) as file:
+                yield file
+        except OSError as error:
+            raise ValueError(
+                f"cannot write {path} ({error.strerror or error}); choose a disk with more room"
+            ) from error
+
+    def table(
+        self, path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]], note: str = ""
+    ) -> None:
+        """Write CSV or TSV, with every digit of each number, below any note as a comment."""
+        with self._draft(path, "w") as file:
             writer = csv.writer(file, "excel-tab" if path.suffix.lower() == ".tsv" else "excel")
+            if note:
+                writer.writerow([f"# {note}"])
             if header:
                 writer.writerow(map(_inert, header))
             writer.writerows(map(_inert, row) for row in rows)
 
-    def matrix(self, path: Path, matrix: Array, names: Sequence[str] = ()) -> None:
+    def matrix(self, path: Path, matrix: Array, names: Sequence[str] = (), note: str = "") -> None:
         """Write an array in the format that the name gives. Only tables keep the names."""
         suffix = path.suffix.lower()
         columns = matrix.reshape(-1, 1) if matrix.ndim < 2 else matrix
         if suffix in TABLES:
             if matrix.dtype.kind == "c":
                 raise ValueError(f"{path}: a table cannot hold complex numbers; use .npy or .mtx")
-            self.table(path, names, (row.tolist() for row in columns))
+            self.table(path, names, (row.tolist() for row in columns), note)
             return
-        with self._drafts[path.resolve()].open("wb") as file:
+        with self._draft(path, "wb") as file:
             if suffix == ".npy":
                 np.save(file, matrix, allow_pickle=False)
+                # NumPy reads no further than the array's end.
+                file.write(note.encode())
             else:
                 from scipy.io import mmwrite
 
-                mmwrite(file, columns, symmetry="general")
+                mmwrite(file, columns, comment=note, symmetry="general")
 
     def picture(self, path: Path, draw: Callable[[ModuleType, Any], object]) -> None:
         """Write what `draw(sketchla.plot, axes)` draws."""
         figure = import_extra("matplotlib.figure", "plot").Figure((7, 4.5), layout="constrained")
         draw(import_extra("sketchla.plot", "plot"), figure.subplots())
-        figure.savefig(self._drafts[path.resolve()], format=path.suffix[1:].lower(), dpi=150)
+        with self._draft(path, "wb") as file:
+            figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)

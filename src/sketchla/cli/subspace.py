@@ -11,6 +11,8 @@ from sketchla._types import Array
 from sketchla.cli import options, report
 from sketchla.cli.inputs import read
 from sketchla.cli.outputs import MATRICES, PICTURES, TABLES, Outputs
+from sketchla.cli.reduced import Reduced
+from sketchla.cli.tables.data import Data
 from sketchla.cli.tables.settings import Dialect, Selection
 from sketchla.design.model import read_model
 from sketchla.rows import Job
@@ -37,6 +39,16 @@ class _RowLabels:
 
     def __getitem__(self, index: int) -> str:
         return f"row {self.numbers[index]}"
+
+
+def _reduced(operator: sla.Sketch, value: Array, data: Data) -> Reduced:
+    """Join a sketch of some data, `value`, to what the same sketch makes of a column of ones."""
+    if data.intercept:
+        return Reduced(value[:, 1:], data.names[1:], value[:, 0].real, True)
+    if data.is_reduced and data.scale is None:
+        return Reduced(value, data.names, None, False)
+    ones = np.broadcast_to(1.0, data.rows.shape[0]) if data.scale is None else data.scale
+    return Reduced(value, data.names, operator.apply(ones), data.intercept)
 
 
 @click.command()
@@ -76,7 +88,7 @@ def leverage(
         data = read(a, "A", dialect, selection)
         # No public function takes both an intercept and rtol.
         with Job(progress, "leverage"):
-            model = read_model(data.rows, intercept=selection.has_intercept)
+            model = read_model(data.rows, data.weights, intercept=bool(data.intercept))
             scores = model_leverage(model, rtol, seed, for_user=True)
         # Scores that differ only by rounding are listed in the order of the file.
         rounded = scores.round(12)
@@ -92,7 +104,7 @@ def leverage(
             legend = {"top": min(top, _MOST_NAMED), "labels": _RowLabels(numbers)}
             outputs.picture(plot, lambda m, ax: m.leverage_profile(rounded, ax=ax, **legend))
     order = np.argsort(-rounded, kind="stable")[:top]
-    facts = {"sum": float(scores.sum()), "intercept": selection.has_intercept, **data.counts()}
+    facts = {"sum": float(scores.sum()), "intercept": bool(data.intercept), **data.counts()}
     if as_json:
         report.print_json({"rows": numbers[order], "leverage": scores[order], **facts})
         return
@@ -103,7 +115,7 @@ def leverage(
 
 @click.command()
 @click.argument("a", type=options.INPUT)
-@click.option("--eps", type=options.FRACTION, help="Keep every ‖Ax‖ within a factor 1 ± eps.")
+@click.option("--eps", type=options.FRACTION, help="Keep every |Ax| within 1 +/- eps.")
 @click.option("--samples", type=options.COUNT, help="Keep this many rows instead.")
 @options.selection
 @options.output("the rows, times their weights")
@@ -140,7 +152,8 @@ def sample(
         numbers = data.row_numbers(chosen.indices)
         listed = list(zip(numbers.tolist(), chosen.weights.tolist(), strict=True))
         if output:
-            outputs.matrix(output, chosen.apply(data.rows, progress=progress), data.names)
+            value = chosen.apply(data.rows, progress=progress)
+            _reduced(chosen, value, data).write(outputs, output)
         if indices:
             outputs.table(indices, ["row", "weight"], listed)
     facts = {"samples": len(listed), **data.counts()}
@@ -155,7 +168,7 @@ def sample(
 @click.command()
 @click.argument("a", type=options.INPUT)
 @click.option("--rows", type=options.COUNT, help="The rows of the sketch.")
-@click.option("--eps", type=options.FRACTION, help="Choose them to keep ‖Ax‖ within 1 ± eps.")
+@click.option("--eps", type=options.FRACTION, help="Choose them to keep |Ax| in 1 +/- eps.")
 @click.option("--kind", type=click.Choice(list(KINDS)), default="osnap", help="[default: osnap]")
 @options.selection
 @options.output("the sketch")
@@ -192,7 +205,7 @@ def sketch(
             operator = sla.embedding(data.rows, eps, KINDS[kind], rng=seed)
         value = operator.apply(data.rows, progress=report.on_terminal())
         if output:
-            outputs.matrix(output, value, data.names)
+            _reduced(operator, value, data).write(outputs, output)
     facts = {"kind": kind, "shape": list(value.shape), **data.counts()}
     if as_json:
         report.print_json({**facts, "names": data.names, **({} if output else {"value": value})})

@@ -1,11 +1,12 @@
 """How the text of a cell becomes a number or a level, and what to say when it cannot."""
 
 import re
+import shlex
 import unicodedata
 
-from sketchla.cli.report import quoted
 from sketchla.cli.tables.database import Kind, literal
 from sketchla.cli.tables.settings import PADDING, Dialect, Selection
+from sketchla.cli.wording import quoted
 
 # DuckDB would take 2023_01, +-1 and nan(1) for numbers. Of all that it takes, only NaN has an A.
 _NOT_IN_NUMBERS = ("_", "+-", "a", "A")
@@ -26,15 +27,19 @@ def _cast(text: str) -> str:
     return f"try_cast({text} AS DOUBLE)"
 
 
+def _ungrouped(cell: str, dialect: Dialect) -> str:
+    """Return SQL for some text without its padding and the marks between groups of digits."""
+    text = f"replace({_trimmed(cell)}, '−', '-')"
+    if not dialect.thousands:
+        return text
+    grouped, mark = literal(grouped_pattern(dialect)), literal(_group_mark(dialect.thousands))
+    return f"""CASE WHEN regexp_full_match({text}, {grouped})
+        THEN regexp_replace({text}, {mark}, '', 'g') ELSE {text} END"""
+
+
 def _parsed(cell: str, dialect: Dialect) -> str:
     """Return SQL for the number that some text spells, or NULL."""
-    text = f"replace({_trimmed(cell)}, '−', '-')"
-    if dialect.thousands:
-        mark = "[ \u00a0\u202f]" if dialect.thousands == " " else re.escape(dialect.thousands)
-        # Only whole groups of three count, so that 1,5 does not become 15.
-        grouped = literal(rf"[-+]?[1-9]\d{{0,2}}({mark}\d{{3}})+({_point(dialect)}\d*)?")
-        text = f"""CASE WHEN regexp_full_match({text}, {grouped})
-            THEN regexp_replace({text}, {literal(mark)}, '', 'g') ELSE {text} END"""
+    text = _ungrouped(cell, dialect)
     if dialect.decimal_comma:
         return _cast(f"translate({text}, ',.', '.,')")
     # Most cells need no cleaning, and are cast without a copy.
@@ -42,7 +47,24 @@ def _parsed(cell: str, dialect: Dialect) -> str:
     return f"coalesce(CASE WHEN NOT ({odd}) THEN try_cast({cell} AS DOUBLE) END, {_cast(text)})"
 
 
-def _point(dialect: Dialect) -> str:
+def integer_sql(cell: str, dialect: Dialect) -> str:
+    """Return SQL for the exact integer in a cell, or NULL if it is not written as one."""
+    text = _ungrouped(f"{cell}::VARCHAR", dialect)
+    return rf"CASE WHEN regexp_full_match({text}, '[-+]?\d+') THEN try_cast({text} AS HUGEINT) END"
+
+
+def _group_mark(thousands: str) -> str:
+    return {" ": "[ \u00a0\u202f]", "'": "['’]"}.get(thousands, re.escape(thousands))
+
+
+def grouped_pattern(dialect: Dialect) -> str:
+    """Return the pattern of grouped digits. Only whole groups count, so 1,5 is never 15."""
+    mark = _group_mark(dialect.thousands or "")
+    return rf"[-+]?[1-9]\d{{0,2}}({mark}\d{{3}})+({decimal_mark(dialect)}\d*)?"
+
+
+def decimal_mark(dialect: Dialect) -> str:
+    """Return the pattern of the decimal mark."""
     return "," if dialect.decimal_comma else r"\."
 
 
@@ -80,6 +102,11 @@ def number_sql(cell: str, kind: Kind, dialect: Dialect) -> str:
     return f"CASE WHEN {cell} IS NULL{marked} THEN 'nan'::DOUBLE ELSE {number} END"
 
 
+def missing_option(text: str) -> str:
+    """Return the option that declares some text a missing value."""
+    return f"--missing {shlex.quote(text.strip())}" if len(text) < 30 else "--missing"
+
+
 def missing_advice(text: str | None, selection: Selection) -> str:
     """Say what to do about a missing value."""
     shown = f" ({quoted(text)})" if text and text.strip() else ""
@@ -88,11 +115,11 @@ def missing_advice(text: str | None, selection: Selection) -> str:
     return f"the value is missing{shown}; fill it in, or leave such rows out with --drop-missing"
 
 
-def number_advice(text: str, dialect: Dialect, *, first_row: bool, is_feature: bool) -> str:
-    """Say why a cell is not a number, and which option would help."""
+def number_advice(text: str, dialect: Dialect, otherwise: str) -> str:
+    """Say why a cell is not a number, and what would help. `otherwise` is for ordinary text."""
     bare = text.strip().lstrip("+-−")
     if re.fullmatch(r"inf(inity)?|[\d.]+e\+?\d{3,}", bare, re.I):
-        return f"{quoted(text)} is not finite; correct it, or mark it with --missing"
+        return f"{quoted(text)} is not finite; if it means no value, add {missing_option(text)}"
     # These are values, so --missing would be bad advice.
     if re.fullmatch(r"\(\d[\d.,]*\)|\d[\d.,]*-", bare):
         advice = "if it is negative, write it with a leading minus sign"
@@ -109,9 +136,5 @@ def number_advice(text: str, dialect: Dialect, *, first_row: bool, is_feature: b
         comma = found[2] == "." or (found[3] or "").startswith(",")
         advice = f"for grouped digits, use --thousands {mark}" + " --decimal-comma" * comma
     else:
-        advice = "correct it, or mark it with --missing"
-        if is_feature and not re.fullmatch(r"#.*[!?]|[-.?]*", bare):
-            advice += "; list a column of labels in --categorical, or leave it out with --features"
-        if first_row:
-            advice += "; if this row holds units or names, delete it or see --skip-rows"
+        advice = otherwise
     return f"{quoted(text)} is not a number; {advice}"

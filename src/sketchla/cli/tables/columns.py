@@ -5,9 +5,9 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sketchla.cli.report import quoted
 from sketchla.cli.tables.settings import Selection
 from sketchla.cli.tables.sources import Source
+from sketchla.cli.wording import quoted
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,8 @@ class Roles:
 
 
 def _key(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    # numpy.savetxt puts a # before the first name.
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().removeprefix("# ").split())
 
 
 def _matches(source: Source, name: str) -> list[int]:
@@ -51,7 +52,6 @@ def _find(source: Source, name: str) -> int:
         advice = f"did you mean {quoted(close[0])}?"
     else:
         advice = f"it has {', '.join(map(quoted, names[:20]))}{', ...' * (len(names) > 20)}"
-        advice += "; if those are not its names, see --skip-rows, --delimiter and --no-header"
     raise ValueError(f"{source.path} has no column {quoted(name)}; {advice}")
 
 

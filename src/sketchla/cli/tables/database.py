@@ -1,13 +1,13 @@
 """A private DuckDB database that spills to disk."""
 
 import contextlib
+import errno
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
 from sketchla._checks import import_extra, memory_limit
-from sketchla.cli.files import scratch_folder
 from sketchla.rows.threads import thread_count
 
 #: The SQL type that a column's cells are read as.
@@ -35,12 +35,12 @@ def _cause(message: str) -> str:
 
 
 @contextlib.contextmanager
-def database(path: Path) -> Iterator[Any]:
+def database(path: Path, scratch: Path) -> Iterator[Any]:
     """Open a database for reading this file, and turn its errors into one line each."""
     duckdb = import_extra("duckdb", "tables")
     memory = int(min(MEMORY_BYTES, memory_limit() / 2))
     settings = {
-        "temp_directory": str(scratch_folder()),
+        "temp_directory": str(scratch / "spilled"),
         "memory_limit": f"{memory}B",
         "threads": max(1, min(thread_count(), memory // _THREAD_BYTES)),
         "autoinstall_known_extensions": False,
@@ -52,6 +52,8 @@ def database(path: Path) -> Iterator[Any]:
             connection.execute("SET enable_progress_bar = false")
             yield connection
     except duckdb.Error as error:
+        if re.search("Could not write file|max_temp_directory_size", str(error)):
+            raise OSError(errno.ENOSPC, "No space left") from error
         raise ValueError(f"cannot read {path}: {_cause(str(error))}") from error
     except RuntimeError as error:
         if "interrupted" in str(error):

@@ -1,15 +1,17 @@
-"""The separator and the header of a text table, from its first lines."""
+"""The separator, the header and any title of a text table, from its first lines."""
 
 import collections
 import csv
+import functools
 import itertools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from sketchla.cli.report import quoted
-from sketchla.cli.tables.settings import PADDING, Dialect
+from sketchla.cli.tables.lines import split
+from sketchla.cli.tables.settings import MARKS, NOTE, Dialect
+from sketchla.cli.wording import quoted
 
 # Commas come after tabs and semicolons, since a tie means that they are decimal commas.
 _DELIMITERS = "\t;,|"
@@ -32,47 +34,15 @@ class Layout:
     widest: int
     #: How many of the given lines come before the data.
     start: int
+    #: The rows of data among those lines.
+    rows: list[list[str]]
+    #: What was skipped, in words for the user.
+    notes: tuple[str, ...]
 
 
-def unpadded(text: str, delimiter: str) -> str:
-    """Remove the padding that would be taken for a separator, or hide a cell's quotes."""
-    if delimiter == " ":
-        return "\n".join(" ".join(line.split()) for line in text.split("\n"))
-    if '"' not in text:
-        return text
-    pad, edge = PADDING.replace(delimiter, ""), re.escape(delimiter) + r"\n"
-    ends = f"[{pad}]*+(?![^{edge}])"
-    # Quotes that come in pairs are text within a cell, unless they are the whole of it.
-    if any(f'{blank}"' in text for blank in pad):
-        opens = f'"(?:"")*+(?!")|(?:"")++{ends}'
-        text = re.sub(f"[{pad}](?<![^{edge}].)[{pad}]*+(?={opens})", "", text)
-    # Plain spaces after a closing quote do no harm.
-    if any(blank in text for blank in pad.strip(" ")):
-        closes = f'"(?<!"")(?:(?<![^{edge}]")")?(?:"")*+'
-        text = re.sub(f"({closes}) *+[{pad}]{ends}", r"\1", text)
-    return text
-
-
-def without_spare_separators(text: str, delimiter: str, width: int) -> str:
-    """Remove empty cells beyond `width` from the ends of lines."""
-    mark = re.escape(delimiter)
-    if not re.search(f"\n(?<=[{mark}{PADDING}]\n)", text + "\n"):
-        return text
-    # A line that ends a quoted line break has an odd quote, so it does not match.
-    cell = f'(?:[^{mark}"]++|"[^"]*+")*+'
-    row = re.compile(f"({cell}(?:{mark}{cell}){{{width - 1}}})[{mark}{PADDING}]+")
-    return "\n".join(
-        found[1] if line.count(delimiter) > width and (found := row.fullmatch(line)) else line
-        for line in text.split("\n")
-    )
-
-
-def split(lines: Iterable[str], delimiter: str) -> list[tuple[int, list[str]]]:
-    """Return the rows that are not empty, each with the number of its last line."""
-    lines = (unpadded(line, delimiter) for line in lines)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
-    return [(line, cells) for line, cells in rows if any(cells)]
+def is_comment(line: str) -> bool:
+    """Tell a comment from a cell that starts with #, such as #N/A or #ff0000."""
+    return bool(re.match(r"\s*#(\s|#|$)", line))
 
 
 def _usual_width(rows: Iterable[list[str]]) -> tuple[int, float]:
@@ -98,14 +68,16 @@ def _delimiter(lines: list[str], dialect: Dialect) -> str:
     return " " if spaced else ";" if bare_commas else ","
 
 
-def _has_header(path: Path, first: list[str], rest: list[list[str]], dialect: Dialect) -> bool:
+def _is_value(cell: str, dialect: Dialect) -> bool:
+    """Tell whether a cell holds more than a mark for a missing value."""
     markers = {marker.strip().casefold() for marker in dialect.markers}
+    return cell.casefold() not in markers and not _SPREADSHEET_ERROR.fullmatch(cell)
 
-    def telling(cell: str) -> bool:
-        return cell.casefold() not in markers and not _SPREADSHEET_ERROR.fullmatch(cell)
 
+def _has_header(path: Path, first: list[str], rest: list[list[str]], dialect: Dialect) -> bool:
+    telling = functools.partial(_is_value, dialect=dialect)
     counting = [str(j) for j in range(len(first))]
-    if first[1:] and first == ["", *counting[:-1]]:
+    if first[0] in MARKS or (first[1:] and first == ["", *counting[:-1]]):
         return True
     # pandas names unnamed columns 0, 1, 2, which could as well be a row of data.
     doubtful = first == counting and any("." in cell for row in rest for cell in row)
@@ -117,7 +89,7 @@ def _has_header(path: Path, first: list[str], rest: list[list[str]], dialect: Di
     if doubtful or (any(is_number) and not all(is_number)):
         raise ValueError(
             f"{path}: the first row, {quoted(', '.join(first))}, could be names or data; "
-            "say --header or --no-header, or pass over a title with --skip-rows"
+            "say --header or --no-header, or --skip-rows if it is a title"
         )
     return not any(is_number) and any(map(telling, first))
 
@@ -126,47 +98,125 @@ def _filled(cells: list[str]) -> int:
     return max(j + 1 for j, cell in enumerate(cells) if cell)
 
 
-def _refuse_titles(path: Path, rows: list[tuple[int, list[str]]], dialect: Dialect) -> None:
-    """Refuse lines above the table, whether or not a spreadsheet padded them to its width."""
-    usual = _usual_width(cells[: _filled(cells)] for _, cells in rows)[0]
-    first = rows[0][1]
-    if len(first) >= usual and (_NUMBER.fullmatch(first[0]) or _filled(first) >= usual):
-        return
-    whole = next(i for i, (_, cells) in enumerate(rows) if _filled(cells) >= usual)
-    line, cells = rows[whole]
-    is_data = any(_NUMBER.fullmatch(cell) for cell in cells)
-    if is_data and len(first) >= usual and _filled(first) > 1:
-        return
-    advice = f"if it is a title, use --skip-rows {dialect.skip_rows + line - 1}"
-    if is_data:
-        advice += "; if numbers hold commas, quote them or use --decimal-comma"
-    raise ValueError(
-        f"{path}: line {dialect.skip_rows + rows[0][0]}, {quoted(', '.join(filter(None, first)))}, "
-        f"fills {_filled(first)} of the table's {usual} columns; {advice}"
-    )
+def _has_number(cells: list[str]) -> bool:
+    return any(map(_NUMBER.fullmatch, cells))
 
 
-def find_layout(path: Path, lines: list[str], dialect: Dialect) -> Layout:
-    """Work out a table's layout from the lines that follow any skipped ones."""
+class _Head:
+    """The first rows of a file, among which the table starts."""
+
+    def __init__(self, lines: list[str], delimiter: str, dialect: Dialect) -> None:
+        self.lines, self.delimiter, self.dialect = lines, delimiter, dialect
+        self.rows = split(lines, delimiter)
+        cells = [cells[: _filled(cells)] for _, cells in self.rows]
+        #: How many cells a row of the table fills, as a rule.
+        self.usual = _usual_width(list(filter(_has_number, cells)) or cells)[0]
+
+    def _is_names(self, cells: list[str]) -> bool:
+        has_text = any(_is_value(cell, self.dialect) for cell in cells)
+        return has_text and _filled(cells) >= self.usual and not _has_number(cells)
+
+    def _is_set_apart(self, i: int) -> bool:
+        """Tell whether a row cannot belong to the same table as the row of names below it."""
+        (line, cells), (next_line, names) = self.rows[i : i + 2]
+        spaced = self.delimiter + " "
+        is_prose = spaced in self.lines[line - 1] and spaced not in self.lines[next_line - 1]
+        has_gap = not self.lines[line].strip(self.delimiter + " \t\n")
+        is_short = _filled(cells) < self.usual or sum(map(bool, cells)) == 1 < self.usual
+        has_other_width = is_short or _filled(cells) > len(names)
+        return has_other_width or has_gap or is_prose or cells[0].startswith("#")
+
+    def _first_data(self) -> int:
+        """Return the place of the first whole row with a number, titles like 'May, 2024' aside."""
+        rows = [cells for _, cells in self.rows]
+        for i, cells in enumerate(rows):
+            if _filled(cells) >= self.usual and _has_number(cells):
+                over_names = i + 1 < len(rows) and self._is_names(rows[i + 1])
+                if not (over_names and self._is_set_apart(i) and not _NUMBER.fullmatch(cells[0])):
+                    return i
+        return next(i for i, cells in enumerate(rows) if _filled(cells) >= self.usual) + 1
+
+    def title_rows(self, path: Path, skipped: int) -> int:
+        """Count the rows above the table, or ask where they could as well belong to it."""
+        rows, data = [cells for _, cells in self.rows], self._first_data()
+        names = [i for i in range(data) if self._is_names(rows[i])]
+        if names:
+            # Two rows of names are a header and its units, which are refused later as text.
+            start = names[-1]
+            while start and not self._is_set_apart(start - 1):
+                start -= 1
+            return start
+        # A header may leave its last columns unnamed, and a row may lack its last values.
+        start = data
+        while start and self._may_be_row(rows[start - 1]):
+            start -= 1
+        is_told = self.dialect.header is not None
+        if is_told or all(cells[0].startswith("#") for cells in rows[:start]):
+            return start
+        # A title may stand above such a header, if not above data.
+        if start < data and not _has_number(rows[start]):
+            return start
+        raise ValueError(
+            f"{path}: line {skipped + self.rows[0][0]}, "
+            f"{quoted(', '.join(filter(None, rows[0])))}, fills {_filled(rows[0])} of the table's "
+            f"{self.usual} columns; if it is a title, use --skip-rows "
+            f"{skipped + self.rows[start][0] - 1}, and if numbers hold commas, --decimal-comma"
+        )
+
+    def _may_be_row(self, cells: list[str]) -> bool:
+        is_label = _filled(cells) == 1 and _is_value(cells[0], self.dialect)
+        return len(cells) >= self.usual and (_has_number(cells) or not is_label)
+
+
+def _commented_header(
+    comments: list[str], first: list[str], delimiter: str, dialect: Dialect
+) -> tuple[int, list[str]] | None:
+    """Return the last comment if it names the columns, as `numpy.savetxt` writes a header."""
+    if delimiter == " ":
+        comments = [line.lstrip("# ") for line in comments]
+    for line, cells in split(comments, delimiter)[-1:]:
+        fits = len(cells) == len(first) and not comments[line - 1].count(NOTE)
+        if fits and _has_number(first) and (dialect.header or not _has_number(cells)):
+            return line, cells
+    return None
+
+
+def _skipped_note(path: Path, lines: list[str]) -> tuple[str, ...]:
+    texts = [text for line in lines if (text := line.strip(_DELIMITERS + ' \n"'))]
+    if not texts:
+        return ()
+    count = "1 line" if len(texts) == 1 else f"{len(texts):,} lines"
+    more = ", ..." * (len(texts) > 1)
+    return (f"{path}: skipped {count} above the table: {quoted(texts[0])}{more}",)
+
+
+def find_layout(path: Path, lines: list[str], skipped: int, dialect: Dialect) -> Layout:
+    """Work out a table's layout from some lines, which follow `skipped` others."""
     # Excel reads the separator from a first line such as sep=;
     hint = re.fullmatch(r"sep=(.)\s*", lines[0]) if lines else None
     lines = ["\n", *lines[1:]] if hint else lines
+    comments = list(itertools.takewhile(lambda line: line.isspace() or is_comment(line), lines))
+    body = ["\n"] * len(comments) + lines[len(comments) :]
     try:
-        delimiter = dialect.delimiter or (hint[1] if hint else _delimiter(lines, dialect))
-        if delimiter == " " and lines:
-            # numpy.savetxt writes its header as a comment.
-            lines = [lines[0].removeprefix("# "), *lines[1:]]
-        rows = split(lines, delimiter)
+        delimiter = dialect.delimiter or (hint[1] if hint else _delimiter(body, dialect))
+        head = _Head(body, delimiter, dialect)
+        if not head.rows:
+            after = " after --skip-rows" * bool(dialect.skip_rows)
+            raise ValueError(f"{path} has no rows{after}; export it again")
+        titles = head.title_rows(path, skipped)
+        rows, above = head.rows[titles:], head.rows[titles - 1][0] if titles else len(comments)
+        may_have_header = not titles and dialect.header is not False
+        if may_have_header and (
+            found := _commented_header(comments, rows[0][1], delimiter, dialect)
+        ):
+            rows, above = [found, *rows], found[0] - 1
     except csv.Error as error:
         raise ValueError(f"{path} is not a table ({error}); check its quotes") from error
-    if not rows:
-        raise ValueError(f"{path} has no rows" + " after --skip-rows" * bool(dialect.skip_rows))
-    if dialect.header is not False:
-        _refuse_titles(path, rows, dialect)
     first, *rest = (cells for _, cells in rows)
     header = _has_header(path, first, rest, dialect) if dialect.header is None else dialect.header
     width = min(len(first), max(_filled(cells) for _, cells in rows))
     widest = max(len(cells) for _, cells in rows)
+    notes = _skipped_note(path, [line for line in lines[:above] if NOTE not in line])
     if header:
-        return Layout(delimiter, first[:width], width, widest, rows[0][0])
-    return Layout(delimiter, None, width, widest, int(bool(hint)))
+        return Layout(delimiter, first[:width], width, widest, rows[0][0], rest, notes)
+    return Layout(delimiter, None, width, widest, above, [first, *rest], notes)

@@ -1,251 +1,266 @@
 """Check a table's cells, one batch at a time, and turn them into a matrix."""
 
+import re
+import shlex
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sketchla._types import Array
-from sketchla.cli.files import scratch_folder
-from sketchla.cli.report import on_terminal, quoted, warn
-from sketchla.cli.tables import spool as spooling
-from sketchla.cli.tables.cells import (
-    level_sql,
-    missing_advice,
-    number_advice,
-    number_sql,
-    value_sql,
-)
-from sketchla.cli.tables.columns import assign_roles
-from sketchla.cli.tables.database import database
-from sketchla.cli.tables.settings import Dialect, Selection
-from sketchla.cli.tables.sources import END, SHORT, Source, parquet_source, summary_row, text_source
+from sketchla.cli.tables.cells import missing_advice, missing_option, number_advice
+from sketchla.cli.tables.columns import Roles
+from sketchla.cli.tables.data import Data
+from sketchla.cli.tables.number_format import infer_format, needs_a_format
+from sketchla.cli.tables.settings import INTERCEPT, Dialect, Selection
+from sketchla.cli.tables.sources import SHORT, Source, summary_row
 from sketchla.cli.tables.spool import Indicators, Spool, SpooledRows
+from sketchla.cli.tables.staged import StagedCells
+from sketchla.cli.wording import quoted
 from sketchla.rows import Job, Rows
+from sketchla.rows.casts import EXACT_INTEGERS
 
-INTERCEPT = "(intercept)"
-#: Rows from which a batch repays planning an expression for each column.
-_LONG_BATCH = 20_000
+#: Only columns that look empty or large in this many rows are examined whole.
+_GLANCE = 100
+#: A spread below this share of a column's size keeps under half its digits in a double.
+_FAINT_SPREAD = 2**-26
+#: A table shorter than this may end in the sum of its other rows by chance.
+_FEWEST_WITH_TOTAL = 5
+_FILLER = re.compile(r"#.*[!?]|[-–—.?*]*")
 
 
-def _warn_of_twins(column: str, levels: list[str]) -> None:
+@dataclass(frozen=True)
+class _Refusal:
+    """Why a row cannot be used, and the cell at fault."""
+
+    message: str
+    text: str = ""
+
+
+def _twins(column: str, levels: list[str]) -> list[str]:
     """Name two levels that may be one label spelled twice. They may also be distinct codes."""
     spellings: dict[str, str] = {}
     for level in levels:
         plain = unicodedata.normalize("NFKC", level).casefold().rstrip(".")
         if (twin := spellings.setdefault(plain, level)) != level:
-            warn(
+            return [
                 f"column {quoted(column)} has both {quoted(twin)} and {quoted(level)}, which count "
                 "as two levels; if they are one, spell them alike"
-            )
-            return
-
-
-@dataclass(frozen=True)
-class Data:
-    """A matrix from a file, with what a table says about its rows and columns."""
-
-    rows: Rows
-    #: The columns' names; a matrix file has none.
-    names: tuple[str, ...] = ()
-    target: Rows | None = None
-    weights: Rows | None = None
-    #: Each row's number in the file, if rows were dropped.
-    kept: Array | None = None
-    dropped: int = 0
-    #: The level that each category leaves out.
-    baselines: tuple[str, ...] = ()
-
-    def row_numbers(self, indices: Array) -> Array:
-        """Return the places of some rows among the file's data rows, counted from 1."""
-        return indices + 1 if self.kept is None else self.kept[indices].astype(np.int64)
-
-    def counts(self) -> dict[str, int]:
-        """Return the facts that every command reports about the rows."""
-        return {"rows_used": self.rows.shape[0], "rows_dropped": self.dropped}
+            ]
+    return []
 
 
 class _Loader:
-    """Copies the chosen columns to the spool: the row's number, the numbers, then the codes."""
+    """Copies the chosen columns to the spool: the row's number, numbers, remainders, codes."""
 
-    def __init__(self, db: Any, source: Source, dialect: Dialect, selection: Selection) -> None:
-        self.db, self.source, self.dialect, self.selection = db, source, dialect, selection
-        self.roles = assign_roles(source, selection)
-        self.columns = self.roles.numbers + self.roles.categories
-        self.count = self._stage() - (dialect.skip_footer or 0)
-        if self.count <= 0:
-            raise ValueError(f"{source.path} has no rows of data")
-        self.levels = [self._levels(j) for j in self.roles.categories]
+    def __init__(
+        self, cells: StagedCells, roles: Roles, dialect: Dialect, selection: Selection, path: Path
+    ) -> None:
+        self.cells, self.dialect, self.selection = cells, dialect, selection
+        self.source, self.notes = cells.source, list(cells.source.notes)
+        glance = np.empty((len(roles.numbers), min(_GLANCE, cells.count)))
+        cells.fetch_numbers(roles.numbers, dialect, 0, glance)
+        peaks = dict(zip(roles.numbers, np.fmax.reduce(np.abs(glance), axis=1), strict=True))
+        self.roles = self._without_empty(roles, [j for j in roles.features if np.isnan(peaks[j])])
+        self.levels = [cells.levels(j, dialect) for j in self.roles.categories]
         self.seen = [np.zeros(len(levels), bool) for levels in self.levels]
-        self.spool = Spool(scratch_folder() / "spool", 1 + len(self.columns))
-
-    def _stage(self) -> int:
-        """Copy the chosen cells to a table, which can be fetched in ranges, and count its rows."""
-        source, cells = self.source, ", ".join(f"c{j}" for j in sorted(set(self.columns)))
-        query = f"CREATE TABLE cells AS SELECT {cells}, {source.fit or 0} AS fit"
-        count: int = self.db.execute(f"{query} FROM {source.relation}").fetchone()[0]
-        if source.fit is None:
-            return count
-        last = self.db.execute(f"SELECT fit FROM cells WHERE rowid = {count - 1}").fetchone()
-        if last != (END,):
-            raise ValueError(
-                f"{source.path}, row {count + (last != (SHORT,))} opens a quote and never closes "
-                "it; close it or remove it"
-            )
-        return count - 1
-
-    def _levels(self, j: int) -> Array:
-        """Define a type for a column's spellings, and return each one's level in order."""
-        kind, dialect = self.source.kind(j), self.dialect
-        self.db.execute(
-            f"""CREATE TABLE levels{j} AS SELECT cell, {level_sql("cell", kind, dialect)} AS level
-            FROM (SELECT DISTINCT coalesce(c{j}::VARCHAR, '') AS cell FROM cells)
-            ORDER BY {value_sql("level", kind, dialect)}, level;
-            CREATE TYPE kind{j} AS ENUM (SELECT cell FROM levels{j} ORDER BY rowid)"""
-        )
-        found = self.db.execute(f"SELECT level FROM levels{j} ORDER BY rowid").fetchall()
-        return np.array([level or "" for (level,) in found], object)
-
-    def _fetch_wide(self, batch: Array, index: str, rows: str) -> None:
-        """Fill in the numbers with one expression for all columns: planning one each is slow."""
         numbers = self.roles.numbers
-        for kind in set(map(self.source.kind, numbers)):
-            places = [i for i, j in enumerate(numbers, 1) if self.source.kind(j) == kind]
-            cells = ", ".join(f"c{numbers[i - 1]}::{kind}" for i in places)
-            found = self.db.execute(
-                f"""SELECT place, i, {number_sql("cell", kind, self.dialect)} AS value FROM (
-                SELECT unnest({places}) AS place, {index}, unnest([{cells}]) AS cell {rows})"""
-            ).fetchnumpy()
-            batch[found["place"], found["i"]] = found["value"]
+        self.wide = [j for j in numbers if not peaks[j] < EXACT_INTEGERS / 2]
+        #: The table's column at each place of the spool after the first.
+        self.columns = numbers + self.wide + self.roles.categories
+        self.after_numbers, self.first_code = 1 + len(numbers), 1 + len(numbers + self.wide)
+        path.unlink(missing_ok=True)
+        self.spool = Spool(path, 1 + len(self.columns))
+        for place, j in enumerate(numbers, 1):
+            if self.source.kind(j) == "FLOAT":
+                self.spool.single.add(place)
+            if j in self.wide:
+                self.spool.remainders[place] = self.after_numbers + self.wide.index(j)
+
+    def _without_empty(self, roles: Roles, suspects: list[int]) -> Roles:
+        """Leave out the columns that hold no value, unless the user named them."""
+        if self.selection.features:
+            return roles
+        empty = [j for j in suspects if self.cells.is_empty(j, self.dialect)]
+        if len(empty) == len(roles.numbers + roles.categories):
+            return roles
+        if names := [self.source.names[j] for j in empty if self.source.names[j] != str(j + 1)]:
+            listed = ", ".join(map(quoted, names))
+            self.notes.append(f"{self.source.path}: left out {listed}, where every cell is empty")
+        return replace(roles, features=[j for j in roles.features if j not in empty])
 
     def _fetch(self, start: int, stop: int) -> tuple[Array, Array]:
-        """Return some rows' values, transposed and with NaN where they are missing, and fits."""
-        rows, numbers = f"FROM cells WHERE rowid >= {start} AND rowid < {stop}", self.roles.numbers
-        # Each value comes with its position, since DuckDB may return them in any order.
-        index = f"(rowid - {start})::INTEGER AS i"
-        batch = np.empty((self.spool.width, stop - start))
+        """Return some rows' values, transposed and with NaN where they are missing, and misfits."""
+        batch = np.empty((self.spool.width + 1, stop - start))
         batch[0] = np.arange(start, stop) + 1
-        values = []
-        if stop - start < _LONG_BATCH:
-            self._fetch_wide(batch, index, rows)
-        else:
-            kinds = zip(numbers, map(self.source.kind, numbers), strict=True)
-            values = [number_sql(f"c{j}::{kind}", kind, self.dialect) for j, kind in kinds]
-        select = [f"enum_code(coalesce(c{j}::VARCHAR, '')::kind{j})" for j in self.roles.categories]
-        named = [f"{sql} AS v{i}" for i, sql in enumerate(values + select)]
-        query = f"SELECT {', '.join([index, 'fit', *named])} {rows}"
-        order, fits, *found = self.db.execute(query).fetchnumpy().values()
-        categories = found[len(values) :]
-        for place, column in enumerate(found[: len(values)], 1):
-            batch[place][order] = column
-        fit = np.empty_like(fits)
-        fit[order] = fits
-        for place, (levels, codes) in enumerate(zip(self.levels, categories, strict=True), 1):
-            batch[len(numbers) + place, order] = np.where((levels == "")[codes], np.nan, codes)
-        return batch, fit
+        _, numbers, remainders, others = np.split(batch, [1, self.after_numbers, self.first_code])
+        self.cells.fetch_numbers(self.roles.numbers, self.dialect, start, numbers)
+        self.cells.fetch_remainders(self.wide, self.dialect, start, remainders)
+        self.cells.fetch_codes(self.roles.categories, start, others)
+        for levels, codes in zip(self.levels, others[:-1], strict=True):
+            codes[(levels == "")[codes.astype(np.intp)]] = np.nan
+        return batch[:-1], batch[-1]
 
-    def copy_rows(self) -> None:
-        """Fill the spool, refusing the first row that cannot be used."""
-        first_code = 1 + len(self.roles.numbers)
-        step, sums = spooling.BATCH_CELLS // self.spool.width + 1, np.zeros(first_code - 1)
-        with Job(on_terminal(), "check") as job:
-            job.begin_pass(set(), self.count)
-            for start in range(0, self.count, step):
-                batch, fit = self._fetch(start, min(start + step, self.count))
-                last = batch[1:first_code, -1]
-                sums += np.nansum(batch[1:first_code], axis=1)
-                batch = self._usable(batch, fit)
-                for place, seen in enumerate(self.seen, first_code):
+    def copy_rows(self, progress: bool) -> _Refusal | None:
+        """Fill the spool, or stop at the first row that cannot be used."""
+        count, sums = self.cells.count, np.zeros(len(self.roles.numbers))
+        with Job(progress, "check") as job:
+            job.begin_pass(set(), count)
+            for start, stop in self.spool.batches(count):
+                batch, misfit = self._fetch(start, stop)
+                last = batch[1 : self.after_numbers, -1]
+                sums += np.nansum(batch[1 : self.after_numbers], axis=1)
+                if not np.isfinite(batch).all() or misfit.any():
+                    if refusal := self._refusal(batch, misfit):
+                        return refusal
+                    batch = batch.compress(~np.isnan(batch).any(axis=0), axis=1)
+                if self.roles.weights and (negative := batch[0, batch[len(sums)] < 0]).size:
+                    where = self._where(int(negative[0]), self.roles.weights[0])
+                    return _Refusal(f"{where}: the weight is negative; make it zero or more")
+                for place, seen in enumerate(self.seen, self.first_code):
                     seen[batch[place].astype(np.intp)] = True
                 self.spool.append(batch.T)
-                job.advance(len(fit))
+                job.advance(len(misfit))
         if not self.spool.rows:
-            raise ValueError(
-                f"{self.source.path}: every row lacks a value; choose fewer columns with --features"
-            )
-        # A bare matrix, or a very short table, may add up like this by design or by chance.
-        suspect = self.selection.names_columns and self.count > 4 and np.count_nonzero(last) > 1
-        if suspect and self.dialect.skip_footer is None and np.allclose(sums / 2, last, 1e-9, 0):
+            advice = "every row lacks a value; choose fewer columns with --features"
+            return _Refusal(f"{self.source.path}: {advice}")
+        # A bare matrix may add up like this by design.
+        may_be_total = self.selection.names_columns and self.dialect.skip_footer is None
+        is_telling = count >= _FEWEST_WITH_TOTAL and np.count_nonzero(last) > 1
+        if may_be_total and is_telling and np.allclose(sums / 2, last, 1e-9, 0):
             raise summary_row(self.source.path, "is the sum of the others")
+        return None
 
-    def _usable(self, batch: Array, fit: Array) -> Array:
-        """Return the complete rows of a batch, which has one table column in each of its rows."""
-        finite = np.isfinite(batch)
-        if finite.all() and not fit.any():
-            return batch
-        wrong = np.isinf(batch) if self.selection.drop_missing else ~finite
-        refused = wrong.any(axis=0) | (fit != 0)
+    def _where(self, row: int, j: int) -> str:
+        return f"{self.source.path}, row {row}, column {quoted(self.source.names[j])}"
+
+    def _refusal(self, batch: Array, misfit: Array) -> _Refusal | None:
+        """Find the first bad row of a batch, which has one table column in each of its rows."""
+        wrong = np.isinf(batch) if self.selection.drop_missing else ~np.isfinite(batch)
+        refused = wrong.any(axis=0) | (misfit != 0)
         if not refused.any():
-            return batch.compress(~np.isnan(batch).any(axis=0), axis=1)
+            return None
         i = int(refused.argmax())
-        row, names = int(batch[0, i]), self.source.names
-        where = f"{self.source.path}, row {row}"
-        if fit[i]:
-            amount = "fewer" if fit[i] == SHORT else "more"
-            advice = "complete it" if fit[i] == SHORT else "quote cells that hold the separator"
-            raise ValueError(
-                f"{where} has {amount} cells than the table's {len(names)} columns; {advice}, "
-                "or pass over notes with --skip-rows or --skip-footer"
-            )
+        row = int(batch[0, i])
+        if misfit[i]:
+            return _Refusal(self._wrong_length(row, misfit[i] == SHORT))
         # Text is named first, since --drop-missing would not cure it.
         places = np.flatnonzero(wrong[:, i]).tolist()
         place = min(places, key=lambda p: (np.isnan(batch[p, i]), self.columns[p - 1]))
         j = self.columns[place - 1]
-        query = f"SELECT c{j}::VARCHAR FROM cells WHERE rowid = {row - 1}"
-        (text,) = self.db.execute(query).fetchone()
+        text = self.cells.text(row, j) or ""
         if np.isnan(batch[place, i]):
-            advice = missing_advice(text, self.selection)
-        else:
-            is_feature = j in self.roles.features and self.selection.drop_missing is not None
-            advice = number_advice(text, self.dialect, first_row=row == 1, is_feature=is_feature)
-        raise ValueError(f"{where}, column {quoted(names[j])}: {advice}")
+            return _Refusal(f"{self._where(row, j)}: {missing_advice(text, self.selection)}")
+        advice = number_advice(text, self.dialect, self._text_advice(text, row, j, batch[place]))
+        return _Refusal(f"{self._where(row, j)}: {advice}", text)
+
+    def _wrong_length(self, row: int, is_short: bool) -> str:
+        advice = "complete it" if is_short else "quote cells that hold the separator"
+        if is_short and (left := self.cells.count - row + 1) < min(row, _GLANCE):
+            footer = left + (self.dialect.skip_footer or 0)
+            advice = f"if the table ends above it, add --skip-footer {footer}"
+        return (
+            f"{self.source.path}, row {row} has {'fewer' if is_short else 'more'} cells than the "
+            f"table's {len(self.source.names)} columns; {advice}"
+        )
+
+    def _text_advice(self, text: str, row: int, j: int, values: Array) -> str:
+        """Choose the one remedy for text in column j, from what the rest of the column holds."""
+        is_text_column = np.isinf(values).sum() > np.isfinite(values).sum()
+        if _FILLER.fullmatch(text.strip()) or not (is_text_column or re.search(r"\d", text)):
+            if row == 1 and not _FILLER.fullmatch(text.strip()):
+                return "if this row holds units or more names, delete it"
+            return f"if it means no value, add {missing_option(text)}"
+        if not is_text_column or re.fullmatch(r"\D?\s*[-+]?[\d.,]+\s*\D{0,4}", text):
+            return "write it as a plain number"
+        if j not in self.roles.features or self.selection.drop_missing is None:
+            return "this column must hold numbers"
+        name = shlex.quote(self.source.names[j] or str(j + 1))
+        return f"for a column of labels, add --categorical {name}"
 
     def data(self, name: str, whole: bool) -> Data:
         """Return the matrices that the spool holds."""
         roles, titles, intercept = self.roles, self.source.names, self.selection.has_intercept
-        target = 1 + len(roles.features)
+        target, weights = 1 + len(roles.features), len(roles.numbers) if roles.weights else None
         parts: list[int | Indicators | None] = [*range(1, target)]
         names, baselines = [titles[j] for j in roles.features], []
         for i, j in enumerate(roles.categories):
             # Spellings that differ only in their padding share a level.
             present = list(dict.fromkeys(self.levels[i][self.seen[i]]))
-            _warn_of_twins(titles[j], present)
+            self.notes += _twins(titles[j], present)
             # Without an intercept, the first category stands in for one.
             if intercept or i:
                 baselines.append(f"{titles[j]}={present.pop(0)}")
             column = {level: k for k, level in enumerate(present)}
             columns = np.array([column.get(level, -1) for level in self.levels[i]], np.int32)
-            parts.append(Indicators(1 + len(roles.numbers) + i, columns))
+            parts.append(Indicators(self.first_code + i, columns))
             names += [f"{titles[j]}={level}" for level in present]
-        if whole:
-            parts = [None] * intercept + parts + [target] * len(roles.target)
-            names = [INTERCEPT] * intercept + names + [titles[j] for j in roles.target]
+        if whole and intercept:
+            self._refuse_wide_integers()
+            parts, names = [None, *parts], [INTERCEPT, *names]
+        if whole and roles.target:
+            parts, names = [*parts, target], [*names, titles[roles.target[0]]]
 
         def vector(place: int, name: str) -> Rows:
             rows = SpooledRows(self.spool, [place], name).cheapest()
             rows.is_vector = True
             return rows
 
-        dropped = self.count - self.spool.rows
+        dropped = self.cells.count - self.spool.rows
         return Data(
-            SpooledRows(self.spool, parts, name).cheapest(),
+            SpooledRows(self.spool, parts, name, weights if whole else None).cheapest(),
             tuple(names),
-            vector(target, "b") if roles.target else None,
-            vector(len(roles.numbers), "weights") if roles.weights else None,
-            self.spool.mapped()[:, 0] if dropped else None,
-            dropped,
-            tuple(baselines),
+            intercept,
+            target=vector(target, "b") if roles.target and not whole else None,
+            weights=vector(weights, "weights") if weights and not whole else None,
+            scale=np.sqrt(self.spool.column(weights)) if weights and whole else None,
+            kept=self.spool.column(0) if dropped else None,
+            dropped=dropped,
+            baselines=tuple(baselines),
+            notes=tuple(self.notes),
         )
+
+    def _refuse_wide_integers(self) -> None:
+        """Refuse integers whose spread would be lost in a file of doubles."""
+        for place, remainders in self.spool.remainders.items():
+            values, lost = self.spool.column(place), self.spool.column(remainders)
+            if 0 < np.ptp(values - values[0] + lost) < _FAINT_SPREAD * abs(values[0]):
+                name = quoted(self.source.names[self.columns[place - 1]])
+                raise ValueError(
+                    f"{self.source.path}: column {name} holds integers so large that weighted rows "
+                    f"would round their differences away; subtract {values[0]:.0f} from it first"
+                )
 
 
 def load_table(
-    path: Path, is_parquet: bool, name: str, dialect: Dialect, selection: Selection, whole: bool
+    db: Any,
+    source: Source,
+    roles: Roles,
+    dialect: Dialect,
+    selection: Selection,
+    *,
+    name: str,
+    whole: bool,
+    scratch: Path,
+    progress: bool,
 ) -> Data:
-    """Read a table. With `whole`, the intercept and the target are columns of the matrix."""
-    with database(path) as db:
-        source = parquet_source(db, path) if is_parquet else text_source(path, dialect)
-        loader = _Loader(db, source, dialect, selection)
-        loader.copy_rows()
+    """Read some columns of a table as the matrix that messages call `name`; see `Data`."""
+    cells = StagedCells(db, source, roles.numbers + roles.categories, dialect.skip_footer or 0)
+    head = [cell for row in source.head for cell in row]
+
+    def attempt(dialect: Dialect) -> tuple[_Loader, _Refusal | None]:
+        loader = _Loader(cells, roles, dialect, selection, scratch / "spool")
+        return loader, loader.copy_rows(progress)
+
+    # Most tables are plain, so the cells are surveyed only once one is seen not to be.
+    loader, refusal = attempt(dialect)
+    is_open = not (dialect.decimal_comma or dialect.thousands)
+    if is_open and any(map(needs_a_format, {*head, refusal.text if refusal else ""})):
+        inferred = infer_format(cells.shapes(roles.numbers), head, dialect)
+        if inferred != dialect:
+            loader, refusal = attempt(inferred)
+    if refusal:
+        raise ValueError(refusal.message)
     return loader.data(name, whole)

@@ -6,6 +6,13 @@ MISSING = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "-NaN", "NULL")
 #: What may stand around a cell without being part of it.
 PADDING = " \t\u00a0"
 
+INTERCEPT = "(intercept)"
+#: The first column of a sample or a sketch is what became of a column of ones. Its name says
+#: whether the model has an intercept, has none, or was left open.
+MARKS = {INTERCEPT: True, "(no intercept)": False, "(ones)": None}
+#: What starts the same record in a file that has no header.
+NOTE = "sketchla: weighted rows"
+
 
 @dataclass(frozen=True)
 class Dialect:
@@ -51,6 +58,6 @@ class Selection:
         return bool(self.target or self.features or self.categorical or self.weights)
 
     @property
-    def has_intercept(self) -> bool:
-        """Whether the model has a constant term."""
-        return self.names_columns if self.intercept is None else self.intercept
+    def has_intercept(self) -> bool | None:
+        """Whether the model has a constant term. None for a bare matrix, which gets none."""
+        return self.names_columns or None if self.intercept is None else self.intercept

@@ -12,16 +12,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from sketchla.cli.files import opened, scratch_folder, unzipped
-from sketchla.cli.report import on_terminal, quoted
+from sketchla.cli.files import opened, unzipped
 from sketchla.cli.tables.database import Kind, literal
-from sketchla.cli.tables.layout import find_layout, split, unpadded, without_spare_separators
+from sketchla.cli.tables.layout import find_layout, is_comment
+from sketchla.cli.tables.lines import split, unpadded, without_spare_separators
 from sketchla.cli.tables.settings import PADDING, Dialect
+from sketchla.cli.wording import quoted
 
-#: The fit of a row: too few cells, too many, or the mark that ends a text table.
+#: A row's misfit: too few cells, too many, or the mark that ends a text table.
 SHORT, LONG, END = -1, 1, 2
 
-_HEAD_LINES = 200
+#: The lines from which the layout is worked out, without and with comments and empty lines.
+_HEAD_LINES, _LONGEST_HEAD = 200, 20_000
+#: DuckDB takes a run of empty lines for one long line, so longer runs than this are broken up.
+_EMPTY_RUN = "\n" * 1000
+#: The characters at a file's end that are searched for a row of totals.
+_ENDING = 20_000
 _END_MARK = "sketchlaendoftable"
 _INDEX = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__")
 _TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|average|mean):?", re.I)
@@ -42,8 +48,12 @@ class Source:
     index: set[int] = field(default_factory=set)
     #: Columns that the file stores as numbers, and in what precision.
     typed: dict[int, Kind] = field(default_factory=dict)
-    #: SQL for a row's fit, which is 0 if nothing is amiss. None if nothing can be.
-    fit: str | None = None
+    #: SQL for what is amiss with a row's length, or 0. None if the format rules that out.
+    misfit: str | None = None
+    #: The first rows of a text table.
+    head: list[list[str]] = field(default_factory=list)
+    #: What the user should be told about how the file was read.
+    notes: tuple[str, ...] = ()
 
     def kind(self, j: int) -> Kind:
         """Return the type to read a column as."""
@@ -54,12 +64,12 @@ def _is_index(name: str) -> bool:
     return bool(name and _INDEX.fullmatch(name))
 
 
-def _pattern(path: Path) -> str:
+def _pattern(path: Path, scratch: Path) -> str:
     """DuckDB takes a path for a wildcard pattern."""
     path = path.absolute()
     if "\\" in path.as_posix():
         # A pattern is cut at each backslash, and nothing escapes one.
-        link = scratch_folder() / "link"
+        link = scratch / "link"
         link.symlink_to(path)
         path = link
     return literal(glob.escape(str(path)))
@@ -77,9 +87,9 @@ def _parquet_names(connection: Any, file: str) -> list[str]:
     return names
 
 
-def parquet_source(connection: Any, path: Path) -> Source:
+def parquet_source(connection: Any, path: Path, scratch: Path) -> Source:
     """Describe a Parquet file."""
-    file = _pattern(unzipped(path))
+    file = _pattern(unzipped(path, scratch), scratch)
     scan = f"read_parquet({file}, hive_partitioning = false)"
     columns = connection.execute(f"DESCRIBE FROM {scan}").fetchall()
     names = _parquet_names(connection, file)
@@ -126,7 +136,26 @@ def _any_text(cells: list[str]) -> str:
     return f"trim(concat({', '.join(cells)}), '{PADDING}') <> ''"
 
 
-def text_source(path: Path, dialect: Dialect) -> Source:
+def _first_lines(file: IO[str], skip_rows: int) -> tuple[int, list[str]]:
+    """Return how many lines are skipped or empty at the start, and enough of those that follow."""
+    head: list[str] = []
+    skipped, wanted = skip_rows, _HEAD_LINES
+    for line in itertools.islice(file, skip_rows, None):
+        if not head and line.isspace():
+            skipped += 1
+            continue
+        head.append(line)
+        wanted -= not (line.isspace() or is_comment(line))
+        if not wanted or len(head) == _LONGEST_HEAD:
+            break
+    return skipped, head
+
+
+def _without_long_gaps(text: str) -> str:
+    return text.replace(_EMPTY_RUN, _EMPTY_RUN[1:] + " \n")
+
+
+def text_source(path: Path, dialect: Dialect, scratch: Path, progress: bool) -> Source:
     """Describe a CSV or TSV file.
 
     DuckDB reads a plain copy of the data rows, with a dialect that is spelled out in full: left to
@@ -134,21 +163,22 @@ def text_source(path: Path, dialect: Dialect) -> Source:
     """
     from tqdm import tqdm
 
-    plain, has_quotes, ending = scratch_folder() / "rows.csv", False, ""
+    plain, has_quotes, ending = scratch / "rows.csv", False, ""
     with (
         opened(path, dialect.encoding) as file,
         plain.open("w", encoding="utf-8", newline="\n") as copy,
-        tqdm(desc="read", unit="B", unit_scale=True, leave=False, disable=not on_terminal()) as bar,
+        tqdm(desc="read", unit="B", unit_scale=True, leave=False, disable=not progress) as bar,
     ):
-        head = list(itertools.islice(file, dialect.skip_rows, dialect.skip_rows + _HEAD_LINES))
-        layout = find_layout(path, head, dialect)
+        skipped, head = _first_lines(file, dialect.skip_rows)
+        layout = find_layout(path, head, skipped, dialect)
         # Empty lines keep the file's own line numbers in DuckDB's errors.
-        copy.write("\n" * (dialect.skip_rows + layout.start))
+        copy.write(_without_long_gaps("\n" * (skipped + layout.start)))
         for piece in _pieces(head[layout.start :], file):
             piece = unpadded(piece, layout.delimiter)
             piece = without_spare_separators(piece, layout.delimiter, layout.widest)
-            has_quotes, ending = has_quotes or '"' in piece, (ending + piece[-20_000:])[-20_000:]
-            bar.update(copy.write(piece))
+            has_quotes = has_quotes or '"' in piece
+            ending = f"{ending}\n{piece.rstrip()[-_ENDING:]}"[-_ENDING:]
+            bar.update(copy.write(_without_long_gaps(piece)))
         # A quote that is never closed takes the rest of the file without an error, and this too.
         copy.write("\n" + layout.delimiter.join([_END_MARK] * (layout.widest + 1)) + "\n")
     if dialect.skip_footer is None:
@@ -160,16 +190,17 @@ def text_source(path: Path, dialect: Dialect) -> Source:
     # In a table of one column, "" is how a missing value differs from an empty line.
     filled = "c0 >= '!' OR (c0 = '' AND c1 IS NULL)" if width == 1 else "c0 >= '!'"
     relation = f"""read_csv(
-        {_pattern(plain)}, columns = {{{columns}}}, auto_detect = false, header = false,
+        {_pattern(plain, scratch)}, columns = {{{columns}}}, auto_detect = false, header = false,
         delim = {literal(layout.delimiter)}, quote = '"', escape = '"', comment = '',
         new_line = '\\n', null_padding = true, nullstr = '\n', allow_quoted_nulls = false,
         parallel = {not has_quotes}, hive_partitioning = false, buffer_size = 8000000
     ) WHERE CASE WHEN {filled} THEN true ELSE {_any_text(cells)} END"""
-    fit = f"""CASE WHEN {cells[-1]} = '{_END_MARK}' THEN {END}
+    misfit = f"""CASE WHEN {cells[-1]} = '{_END_MARK}' THEN {END}
         WHEN c{width - 1} IS NULL THEN {SHORT}
         WHEN {_any_text(cells[width:])} THEN {LONG} ELSE 0 END"""
     given = layout.names or [""] * width
     index = set(range(len(list(itertools.takewhile(_INDEX.fullmatch, layout.names or [])))))
     index |= {j for j, name in enumerate(given) if _is_index(name)}
     names = [name or ("" if j in index else str(j + 1)) for j, name in enumerate(given)]
-    return Source(path, relation, names, layout.names is not None, index, fit=fit)
+    has_header = layout.names is not None
+    return Source(path, relation, names, has_header, index, {}, misfit, layout.rows, layout.notes)
