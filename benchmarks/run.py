@@ -21,6 +21,7 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
 
 import files_and_processes  # noqa: E402
 import gpu  # noqa: E402
+import lowrank  # noqa: E402
 import quality  # noqa: E402
 import survey  # noqa: E402
 import sweep  # noqa: E402
@@ -40,6 +41,8 @@ SUITES = {
         *(survey.shapes, survey.interfaces, survey.functions, survey.sparse_input),
         *(survey.product_shapes, survey.wide_sketches, survey.sparse_fits),
         *(survey.deficient, survey.spectra, survey.gigabytes, sweep.sweep),
+        *(lowrank.svd_sparse, lowrank.svd_dense, lowrank.eigenpairs),
+        *(lowrank.svd_passes, lowrank.pca_file),
         *(quality.distortion, quality.guarantees),
     ]
 }

@@ -5,6 +5,9 @@ from sketchla._checks import ConvergenceError
 from sketchla.least_squares.factorization import Factorization, factor, lstsq
 from sketchla.least_squares.result import LstsqResult
 from sketchla.least_squares.sketch_and_solve import SketchedSolution, sketch_and_solve
+from sketchla.lowrank.eigh import EighResult, eigh
+from sketchla.lowrank.pca import PCAResult, pca
+from sketchla.lowrank.svd import SVDResult, svd
 from sketchla.products.matmul import gram, matmul
 from sketchla.products.probabilities import matmul_mse, sampling_probabilities
 from sketchla.products.result import Product
@@ -26,17 +29,21 @@ __all__ = [
     "SRTT",
     "ConvergenceError",
     "CountSketch",
+    "EighResult",
     "Factorization",
     "Gaussian",
     "LstsqResult",
+    "PCAResult",
     "Product",
     "RowSample",
+    "SVDResult",
     "Sketch",
     "SketchedSolution",
     "SparseStack",
     "StreamingLstsq",
     "StreamingMatmul",
     "distortion",
+    "eigh",
     "embedding",
     "factor",
     "gram",
@@ -44,9 +51,11 @@ __all__ = [
     "lstsq",
     "matmul",
     "matmul_mse",
+    "pca",
     "sample_rows",
     "sampling_probabilities",
     "sketch_and_solve",
+    "svd",
 ]
 
 _stored.publish(__name__)

@@ -39,6 +39,13 @@ class Prices:
     swept_entry: float = 6e-10
     #: Drawing a sketch and setting up its factorization.
     sketch_overhead: float = 4e-4
+    #: One stored entry of a sparse matrix in AᴴA·V, for a cache line's worth of columns of V.
+    sparse_block_entry: float = 5e-10
+    #: The small factorizations and the calls of one block Lanczos step.
+    lanczos_overhead: float = 4e-4
+    #: For each n³: a few eigenvectors of a dense matrix. All of them take twice as long, and its
+    #: SVD four times.
+    eigen_cube: float = 4e-11
     #: Waiting for a device: once for each step, and once for each column of a factorization.
     launch: float = 0.0
     column_launch: float = 0.0
@@ -70,6 +77,7 @@ def processor_prices(thread_count: int) -> Prices:
         flops=two.flops * computing,
         bandwidth=two.bandwidth * reading,
         sparse_entry=two.sparse_entry / computing,
+        sparse_block_entry=two.sparse_block_entry / computing,
         sparse_pair=two.sparse_pair / computing,
         scatter_cached=two.scatter_cached / reading,
         scatter_dense=two.scatter_dense / reading,

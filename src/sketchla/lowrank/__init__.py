@@ -1,0 +1,1 @@
+"""Truncated SVD, PCA and eigenpairs. Start at `decompose.py`, which runs the plan."""

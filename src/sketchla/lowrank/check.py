@@ -1,0 +1,154 @@
+"""The check against A that every method ends in, in double precision.
+
+It is a Rayleigh-Ritz step on the method's vectors, from fresh products. Residuals that are too
+large join the basis, as in Davidson's method, which repairs the rounding of float32 steps.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sketchla._plans import Unsuitable
+from sketchla._types import Array
+from sketchla.kernels.block import squared_norms
+from sketchla.linalg.orthogonalize import orthogonalize
+from sketchla.lowrank import plan
+from sketchla.lowrank.candidate import Candidate, noise_of
+from sketchla.lowrank.factorizations import singular_triplets
+from sketchla.lowrank.goal import Goal
+from sketchla.lowrank.problem import Problem
+from sketchla.lowrank.threads import TALL, lapack_threads
+from sketchla.rows import Job
+
+#: Repairs may make the basis this many times as large, or large enough for as many small blocks.
+_MOST_GROWTH, _SMALL_BLOCK = 5, 8
+#: Up to this σ₁/σₖ, the columns of A·V/σ are orthonormal to rounding as they are.
+_MILD_SPREAD = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Checked:
+    """Values in order, with the vectors of the smaller side and the norms of their residuals."""
+
+    values: Array
+    vectors: Array
+    residuals: Array
+    #: What each residual was allowed to be, as a share of ‖A‖₂.
+    leeway: Array
+    #: The singular vectors of the longer side, if they were made.
+    long_vectors: Array | None
+
+    def first(self, count: int) -> "Checked":
+        """Drop the later values."""
+        own, long = slice(count), self.long_vectors
+        parts = self.values[own], self.vectors[:, own], self.residuals[own], self.leeway[own]
+        return Checked(*parts, None if long is None else long[:, own])
+
+
+def _joined(first: Array, second: Array) -> Array:
+    return np.hstack([first, second]) if first.shape[1] else second
+
+
+class _OneSided:
+    """A basis V and its product with a Hermitian A, or with AᴴA. It holds nothing of length m."""
+
+    def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
+        self.problem, self.rng = problem, rng
+        self.basis = self.products = np.empty((problem.shape[1], 0), problem.dtype)
+
+    def extend(self, block: Array) -> None:
+        """Add these directions to the basis, overwriting them."""
+        orthogonalize(block, self.basis, self.rng, TALL)
+        self.products = _joined(self.products, self._multiply(block))
+        self.basis = _joined(self.basis, block)
+
+    def _multiply(self, block: Array) -> Array:
+        tall = self.problem.tall
+        return tall.times(block) if self.problem.order else tall.normal_times(block)[0]
+
+    def solve(self, count: int) -> tuple[Array, Array, Array]:
+        """Return the leading values, their vectors, and their residuals as vectors."""
+        projected = TALL.inner(self.basis, self.products)
+        with lapack_threads(len(projected)):
+            values, coordinates = np.linalg.eigh((projected + projected.conj().T) / 2)
+        first = self.problem.ranking(values)[:count]
+        values, coordinates = values[first], coordinates[:, first]
+        if self.problem.order:
+            return self._with_residuals(values, coordinates, coordinates)
+        # With u = Av/σ, the one residual that is left is Aᴴu − σv.
+        values = np.sqrt(values)
+        return self._with_residuals(values, coordinates, coordinates / values)
+
+    def _with_residuals(
+        self, values: Array, right: Array, left: Array
+    ) -> tuple[Array, Array, Array]:
+        vectors, residuals = TALL.times(self.basis, right), TALL.times(self.products, left)
+
+        def subtract(span: slice) -> None:
+            residuals[span] -= vectors[span] * values
+
+        TALL.by_runs(subtract, residuals, vectors)
+        return values, vectors, residuals
+
+    def long_vectors(self) -> Array | None:
+        """Return the other singular vectors of the latest solution, if known. Call it last."""
+        return None
+
+
+class _TwoSided(_OneSided):
+    """A·V = Q·R and the product AᴴQ. Nothing is squared, so small values are kept."""
+
+    def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
+        super().__init__(problem, rng)
+        self.left = np.empty((problem.shape[0], 0), problem.dtype)
+        self.factor = self.rotation = np.empty((0, 0), problem.dtype)
+
+    def _multiply(self, block: Array) -> Array:
+        image = np.ascontiguousarray(self.problem.tall.times(block))
+        along, own = orthogonalize(image, self.left, self.rng, TALL)
+        self.factor = np.block([[self.factor, along], [np.zeros_like(along.T), own]])
+        self.left = _joined(self.left, image)
+        return self.problem.tall.adjoint_times(image)
+
+    def solve(self, count: int) -> tuple[Array, Array, Array]:
+        # Av = σu holds to rounding by construction.
+        left, values, right = singular_triplets(self.factor)
+        self.rotation = left[:, :count]
+        return self._with_residuals(values[:count], right[:, :count], self.rotation)
+
+    def long_vectors(self) -> Array | None:
+        return TALL.transform(self.left, self.rotation) if self.problem.wants_long_side else None
+
+
+def _needs_both_sides(problem: Problem, goal: Goal, candidate: Candidate) -> bool:
+    if problem.order:
+        return False
+    least, norm = candidate.values[candidate.wanted - 1], candidate.norm
+    return bool(
+        plan.holds_long_side(problem)
+        or (problem.wants_long_side and norm > _MILD_SPREAD * least)
+        or noise_of(problem.product_dtype, norm**2) >= goal.rtol * least**2
+    )
+
+
+def check(
+    problem: Problem, goal: Goal, candidate: Candidate, rng: np.random.Generator, job: Job
+) -> Checked:
+    """Return the wanted values once their residuals, measured against A, are small enough."""
+    space = (_TwoSided if _needs_both_sides(problem, goal, candidate) else _OneSided)(problem, rng)
+    block, wanted = np.array(candidate.vectors, problem.dtype, order="C"), candidate.wanted
+    room = min(problem.shape[1], _MOST_GROWTH * max(block.shape[1], _SMALL_BLOCK))
+    while True:
+        space.extend(block)
+        values, vectors, directions = space.solve(wanted)
+        residuals = np.sqrt(squared_norms(directions))
+        norm = max(candidate.norm, float(np.abs(values).max()))
+        allowed = goal.tolerances(values, norm)
+        failed = np.flatnonzero(~(residuals <= allowed))
+        job.report(f"{wanted - len(failed)} of {wanted} converged")
+        if not failed.size:
+            return Checked(values, vectors, residuals, allowed / (norm or 1), space.long_vectors())
+        block = np.ascontiguousarray(directions[:, failed[: room - space.basis.shape[1]]])
+        if not (block.size and np.isfinite(block).all()):
+            worst = (residuals / allowed)[failed].max()
+            raise Unsuitable(f"a residual stayed at {worst:.2g} times what is allowed")

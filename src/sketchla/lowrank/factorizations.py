@@ -1,0 +1,92 @@
+"""The methods that hand a dense matrix of the smaller side to LAPACK."""
+
+import numpy as np
+from scipy import linalg
+
+from sketchla._types import Array, DType
+from sketchla.lowrank.candidate import (
+    Candidate,
+    most_rivals,
+    noise_of,
+    tolerances_of_squares,
+    with_rivals,
+)
+from sketchla.lowrank.goal import Goal
+from sketchla.lowrank.problem import Problem, identity_blocks
+from sketchla.lowrank.threads import lapack_threads
+from sketchla.operators import RowsOperator
+from sketchla.rows import in_memory
+from sketchla.rows.summaries import triangular_factor
+
+#: Beyond this share of the eigenvectors, LAPACK is quicker at finding them all.
+_FEW_VECTORS = 1 / 8
+
+
+def _largest_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
+    """Return at least this many, in descending order."""
+    n, values = len(matrix), np.empty(0)
+    with lapack_threads(n):
+        if count < _FEW_VECTORS * n:
+            last = n - count, n - 1
+            values, vectors = linalg.eigh(matrix, subset_by_index=last, check_finite=False)
+        # Bisection returns too few where the subset ends inside a cluster.
+        if len(values) < count:
+            values, vectors = linalg.eigh(matrix, driver="evd", check_finite=False)
+    return values[::-1], vectors[:, ::-1]
+
+
+def singular_triplets(square: Array) -> tuple[Array, Array, Array]:
+    """Return U, the values, and V (not its adjoint)."""
+    with lapack_threads(len(square)):
+        try:
+            left, values, right = linalg.svd(square, check_finite=False)
+        except np.linalg.LinAlgError:  # divide and conquer fails on rare matrices
+            left, values, right = linalg.svd(square, check_finite=False, lapack_driver="gesvd")
+    return left, values, right.conj().T
+
+
+def _gram(problem: Problem, dtype: DType) -> Array:
+    if problem.stored and not problem.is_wide:
+        return problem.stored.gram(dtype)
+    if problem.tall_rows:
+        return RowsOperator(problem.tall_rows).gram(dtype).conj()
+    blocks = identity_blocks(problem.shape[1], dtype)
+    return np.hstack([problem.tall.normal_times(block)[0] for block in blocks], dtype=problem.dtype)
+
+
+def by_gram(problem: Problem, goal: Goal, dtype: DType) -> Candidate:
+    """Find the eigenvectors of AᴴA, multiplied in `dtype`."""
+    n = problem.shape[1]
+    count = n if goal.left_out is not None else min(n, goal.k + most_rivals(goal.k))
+    squares, vectors = _largest_eigenpairs(_gram(problem, dtype), count)
+    noise = max(noise_of(dtype, squares[0]), noise_of(problem.product_dtype, squares[0]))
+    values = np.sqrt(np.maximum(squares, 0))
+    wanted = goal.wanted(squares, problem.total, noise) or n
+    allowed = tolerances_of_squares(values, goal.tolerances(values, values[0]))
+    kept = with_rivals(squares, wanted, noise, allowed[wanted - 1])
+    return Candidate(values, vectors[:, :kept], wanted, values[0])
+
+
+def _tall_entries(problem: Problem) -> Array:
+    blocks = identity_blocks(problem.shape[1], problem.dtype)
+    return np.hstack([problem.tall.times(block) for block in blocks])
+
+
+def direct_svd(problem: Problem, goal: Goal) -> Candidate:
+    """Find the SVD of the R of a Householder QR, which is made block by block."""
+    rows = problem.tall_rows or in_memory(_tall_entries(problem))
+    triangle = np.asarray(triangular_factor(rows)[0])
+    _, values, vectors = singular_triplets(triangle)
+    wanted = goal.k if goal.left_out is None else goal.rank(values**2, 0.0) or len(values)
+    is_conjugate = problem.is_wide and problem.tall_rows is not None
+    kept = vectors[:, :wanted].conj() if is_conjugate else vectors[:, :wanted]
+    return Candidate(values, kept, wanted, values[0], is_complete=True)
+
+
+def direct_eigenpairs(problem: Problem, goal: Goal) -> Candidate:
+    """Find all the eigenpairs of the whole matrix."""
+    rows = problem.tall_rows
+    entries = rows.dense(problem.dtype) if rows else _tall_entries(problem)
+    values, vectors = _largest_eigenpairs((entries + entries.conj().T) / 2, len(entries))
+    first = problem.ranking(values)[: goal.k]
+    return Candidate(values[first], vectors[:, first], goal.k, float(np.abs(values).max()))
