@@ -1,16 +1,14 @@
 """Checks on options and on memory, and the errors that the library raises."""
 
-import functools
 import importlib
 import math
 import numbers
-import os
 from collections.abc import Collection
-from pathlib import Path
 from types import ModuleType
 
 import numpy as np
 
+from sketchla import _limits
 from sketchla._types import Seed
 
 
@@ -94,22 +92,16 @@ def overflow(what: str) -> ValueError:
     return ValueError(f"{what} overflows its floating-point type; rescale the input")
 
 
-@functools.cache
 def memory_limit() -> float:
-    """Return the bytes that this process can hope to use, or infinity where that is unknown."""
-    if not hasattr(os, "sysconf"):
-        return math.inf
-    limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    container = Path("/sys/fs/cgroup/memory.max")
-    text = container.read_text().strip() if os.access(container, os.R_OK) else ""
-    return min(limit, int(text)) if text.isdigit() else limit
+    """Return the bytes that this process can hope to use."""
+    return min(_limits.physical_memory(), _limits.free_address_space())
 
 
 def require_memory(size: float, what: str, remedy: str) -> None:
     """Raise `MemoryError` before a job that cannot fit has started."""
     if size > 1 << 26 and size > memory_limit():
         raise MemoryError(
-            f"{what} would need {size / 1e9:,.1f} GB, and this machine has "
+            f"{what} would need {size / 1e9:,.1f} GB, and this process may use "
             f"{memory_limit() / 1e9:,.1f} GB; {remedy}"
         )
 

@@ -107,7 +107,7 @@ class Counter:
 
 @pytest.mark.parametrize("kind", ["dask", "file"])
 def test_passes(kind, tmp_path, monkeypatch):
-    from sketchla.rows.stores import NpyFile
+    from sketchla.rows.npy import NpyFile
 
     rng, counter, read = np.random.default_rng(1), Counter(), NpyFile.__getitem__
     monkeypatch.setattr(NpyFile, "__getitem__", lambda *arguments: counter(read(*arguments)))

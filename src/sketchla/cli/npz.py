@@ -9,7 +9,7 @@ from typing import Any
 from scipy import sparse
 
 from sketchla._checks import require_memory
-from sketchla.rows.stores import read_npy_header
+from sketchla.rows.npy import read_npy_header
 
 
 def _promised_bytes(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int:

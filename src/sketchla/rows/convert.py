@@ -4,6 +4,7 @@ import numbers
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,17 @@ from sketchla.rows import frames
 from sketchla.rows.casts import EXACT_INTEGERS, dropped_from, numbers_in
 from sketchla.rows.csr import checked
 from sketchla.rows.labels import Labels
+from sketchla.rows.npy import NpyFile
 from sketchla.rows.source import ArrayRows, BlockRows, Rows, SparseRows
-from sketchla.rows.stores import NpyFile, StoredRows
+from sketchla.rows.stores import StoredRows
+
+#: Types that hold a matrix without being one, and how to get at it.
+_CONTAINERS = {
+    "AnnData": "pass its .X",
+    "Dataset": "pass one of its variables",
+    "LazyFrame": "call its .collect() first",
+    "NpzFile": "pass one of its arrays",
+}
 
 
 def as_rows(value: MatrixLike, name: str) -> Rows:
@@ -27,7 +37,7 @@ def as_rows(value: MatrixLike, name: str) -> Rows:
     if value is None or hasattr(value, "matvec") or hasattr(value, "aslinearoperator"):
         raise TypeError(f"{name} must be a matrix or a vector of stored numbers, not {value!r}")
     if isinstance(value, str | os.PathLike):
-        return _from_store(NpyFile(value, name), name)
+        return _from_path(Path(value), name)
     if sparse.issparse(value):
         return _from_sparse(value, name)
     for module, kind, convert in _CONVERTERS:
@@ -56,6 +66,8 @@ def _from_array(array: Array, name: str) -> Rows:
 
 
 def _from_array_like(value: Any, name: str) -> Rows:
+    if type(value).__name__ in _CONTAINERS:
+        raise _unsupported(value, name)
     is_list = isinstance(value, list | tuple)
     try:
         # Going through `ma` finds the masks inside a list of masked rows too.
@@ -80,12 +92,7 @@ def _from_array_like(value: Any, name: str) -> Rows:
 
 def _unsupported(value: object, name: str) -> TypeError:
     kind = type(value).__name__
-    remedy = {
-        "AnnData": f"pass {name}.X",
-        "Dataset": "pass one of its variables",
-        "LazyFrame": f"pass {name}.collect()",
-        "NpzFile": "pass one of its arrays",
-    }.get(kind, "convert it to a NumPy array or a SciPy sparse array")
+    remedy = _CONTAINERS.get(kind, "convert it to a NumPy array or a SciPy sparse array")
     return TypeError(f"{name} is of type {kind}, which sketchla cannot read as a matrix; {remedy}")
 
 
@@ -100,6 +107,32 @@ def _from_sparse(matrix: Any, name: str) -> Rows:
 def _from_store(store: Any, name: str) -> Rows:
     _require_matrix(store.shape, name)
     return StoredRows(store, name)
+
+
+def _from_path(path: Path, name: str) -> Rows:
+    if path.is_dir():
+        raise TypeError(f"{name}: {path} is a folder; if it is a Zarr store, pass zarr.open(path)")
+    with path.open("rb") as file:
+        magic = file.read(4)
+    if b"\x93NUM".startswith(magic):
+        return _from_store(NpyFile(path, name), name)
+    if magic.startswith(b"PK"):
+        from sketchla.rows.sparse_stores import open_npz
+
+        return as_rows(open_npz(path, name), name)
+    kind, remedy = {
+        b"PAR1": ("a Parquet file", "pass pandas.read_parquet(path)"),
+        b"\x89HDF": ("an HDF5 file", "pass a matrix inside it, such as h5py.File(path)['X']"),
+        b"%%Ma": ("a Matrix Market file", "pass scipy.io.mmread(path)"),
+    }.get(magic, ("neither a .npy nor a .npz file", "load it first, as with pandas.read_csv(path)"))
+    raise ValueError(f"{name}: {path} is {kind}; {remedy}")
+
+
+def _from_group(group: Any, name: str) -> Rows:
+    from sketchla.rows.sparse_stores import open_group
+
+    # AnnData's backed matrices wrap the group.
+    return as_rows(open_group(group if hasattr(group, "attrs") else group.group, name), name)
 
 
 def _from_series(series: Any, name: str) -> Rows:
@@ -189,4 +222,8 @@ _CONVERTERS: list[tuple[str, str, Callable[[Any, str], Rows]]] = [
     ("dask.dataframe", "Series", _from_dask_frame),
     ("h5py", "Dataset", _from_store),
     ("zarr", "Array", _from_store),
+    ("h5py", "Group", _from_group),
+    ("zarr", "Group", _from_group),
+    ("anndata.abc", "CSRDataset", _from_group),
+    ("anndata.abc", "CSCDataset", _from_group),
 ]

@@ -63,6 +63,11 @@ class _Window(Rows):
     def entries(self) -> int:
         return self.leaf.entries * self.shape[0] // max(1, self.leaf.shape[0])
 
+    def cuts(self) -> list[int]:
+        return [
+            cut - self.start for cut in self.leaf.cuts() if 0 < cut - self.start < self.shape[0]
+        ]
+
     def read(self, start: int, stop: int) -> Block:
         return self.leaf.read(self.start + start, self.start + stop)
 

@@ -1,6 +1,7 @@
 """One pass on this machine: the rows are cut into blocks, and the blocks shared among threads."""
 
 import functools
+import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from sketchla._limits import physical_memory
 from sketchla.kernels.block import Block
 from sketchla.rows import threads
 from sketchla.rows.job import Job
@@ -19,7 +21,8 @@ from sketchla.rows.thread_pool import run_tasks
 BLOCK_BYTES = 1 << 24
 COPIED_BLOCK_BYTES = 1 << 22
 DEVICE_BLOCK_BYTES = 1 << 29
-#: Threads beyond the second are used only while all their buffers fit in this many bytes.
+#: Threads beyond the second are used only while all their buffers fit in this many bytes,
+#: and in an eighth of the memory.
 BUFFER_BYTES = 1 << 29
 #: Bytes of input for which one more thread is worth starting, and one of BLAS's worth waking.
 THREAD_BYTES = 1 << 21
@@ -68,7 +71,12 @@ def _block_rows(fold: Fold, sources: Sequence[Rows], stored_bytes: float) -> int
 
 
 def _plan(
-    fold: Fold, sources: Sequence[Rows], chunk: int, size: int, effort: float, allowed: int
+    fold: Fold,
+    sources: Sequence[Rows],
+    leaves: Sequence[Rows],
+    size: int,
+    effort: float,
+    allowed: int,
 ) -> tuple[list[tuple[int, int]], int]:
     """Return the blocks and the number of threads. `effort` counts all work as bytes read."""
     m = sources[0].shape[0]
@@ -79,12 +87,14 @@ def _plan(
     # A thread must do more work than its state costs, and far more where BLAS could do it instead.
     by_blas = fold.uses_blas and fold.state_bytes > THREAD_BYTES and not sources[0].slow_to_read
     worthwhile = int(effort // max(THREAD_BYTES, (400 if by_blas else 4) * fold.state_bytes))
-    affordable = 1 if fold.state_bytes > 2 * BUFFER_BYTES else max(2, BUFFER_BYTES // buffers)
+    budget = min(BUFFER_BYTES, physical_memory() // 8)
+    affordable = 1 if fold.state_bytes > 2 * budget else max(2, budget // buffers)
     workers = max(1, min(allowed, affordable, worthwhile))
     pieces = -(-m // (rows * workers)) * workers
-    chunk = min(chunk, max(rows, int(16 * BLOCK_BYTES / stored_bytes)))
+    chunk = min(leaves[0].chunk_rows, max(rows, int(16 * BLOCK_BYTES / stored_bytes)))
     rows = -(-m // (pieces * chunk)) * chunk
-    spans = [(start, min(start + rows, m)) for start in range(0, m, rows)]
+    edges = {*range(0, m, rows), m, *(int(cut) for leaf in leaves for cut in leaf.cuts())}
+    spans = list(itertools.pairwise(sorted(edges)))
     return spans, min(workers, len(spans))
 
 
@@ -126,7 +136,7 @@ def fold_locally(
         return state
 
     allowed = threads.thread_count() if threaded and not any(s.on_device for s in sources) else 1
-    spans, workers = _plan(fold, sources, leaves[0].chunk_rows, size, effort, allowed)
+    spans, workers = _plan(fold, sources, leaves, size, effort, allowed)
     ahead = any(leaf.reads_ahead for leaf in leaves)
     share = allowed // workers if effort > BLAS_THREAD_BYTES else 1
     runs = len(spans) if fold.apart and workers > 1 and not ahead else workers

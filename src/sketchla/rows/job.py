@@ -1,6 +1,7 @@
 """The context of a public call: its count of passes, its progress bar and its BLAS threads."""
 
 import contextlib
+import weakref
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any, Self
@@ -9,7 +10,8 @@ import numpy as np
 
 from sketchla.rows.threads import blas_threads
 
-_current: ContextVar["Job | None"] = ContextVar("sketchla_job", default=None)
+#: Weak, so that a job whose `__exit__` Ctrl-C cut off dies, and gives BLAS its threads back.
+_current: ContextVar["weakref.ref[Job] | None"] = ContextVar("sketchla_job", default=None)
 
 
 class Job:
@@ -22,21 +24,27 @@ class Job:
         self._started, self._note = 0, ""
 
     def __enter__(self) -> Self:
-        self._outer = _current.get()
+        self._outer = current_job()
         #: How NumPy treated floating-point errors before the library was called.
         self.user_errors: Any = self._outer.user_errors if self._outer else np.geterr()
-        self._token = _current.set(self)
-        self._limit = blas_threads(1)
-        self._limit.__enter__()
+        self._token = _current.set(weakref.ref(self))
         # NaN and overflow are found afterwards, from the sums.
         self._quiet = np.errstate(all="ignore")
         self._quiet.__enter__()
+        self._limit = blas_threads(1)
+        try:
+            self._limit.__enter__()
+        except BaseException:
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._quiet.__exit__(None, None, None)
-        self._limit.__exit__()
-        _current.reset(self._token)
+        try:
+            self._limit.__exit__()
+        finally:
+            self._quiet.__exit__(None, None, None)
+            _current.reset(self._token)
         if self._bar is not None:
             self._bar.close()
 
@@ -74,13 +82,14 @@ class Job:
 
 def current_job() -> Job | None:
     """Return the job of the call in progress on this thread."""
-    return _current.get()
+    reference = _current.get()
+    return reference() if reference else None
 
 
 @contextlib.contextmanager
 def user_settings() -> Iterator[None]:
     """Run a user's own function as if outside the call, with their BLAS threads and warnings."""
-    job, token = _current.get(), _current.set(None)
+    job, token = current_job(), _current.set(None)
     try:
         with blas_threads(), np.errstate(**job.user_errors if job else {}):
             yield

@@ -121,6 +121,10 @@ class Rows(ABC):
         """Whether the compiled loops are worth loading."""
         return self.entries >= (COMPILE_SPARSE_FROM if self.is_sparse else COMPILE_FROM)
 
+    def cuts(self) -> Sequence[int] | Array:
+        """Return rows that must start a block, so that a crowded stretch is not read at once."""
+        return ()
+
     def leaves(self) -> tuple["Rows", ...]:
         """Return the stored matrices behind this one."""
         return (self,)
@@ -143,8 +147,9 @@ class Rows(ABC):
 
     def block_of(self, data: Any) -> Block:
         """Wrap rows that were read as a NumPy array or as a canonical CSR array."""
-        if self.reads_remainders:
-            data = cast_remainders(data)
+        return self._wrapped(cast_remainders(data) if self.reads_remainders else data)
+
+    def _wrapped(self, data: Any) -> Block:
         if not isinstance(data, np.ndarray):
             kind = CompiledSparseBlock if self.is_large else SparseBlock
             return kind(data.astype(self.dtype, copy=False))

@@ -79,9 +79,12 @@ def run_tasks(task: Callable[[int, threading.Event], T], count: int, workers: in
     try:
         home = _sleeping[allowed_cores()]
         # Once the interpreter is shutting down, no other thread runs.
-        for _ in range(1, 1 if sys.is_finalizing() else workers):
-            _wake(home).orders.put((work, done := threading.Event()))
-            finished.append(done)
+        wanted = 1 if sys.is_finalizing() else workers
+        # A limit on processes or on address space may refuse a thread; the rest then do its share.
+        with contextlib.suppress(RuntimeError):
+            for _ in range(1, wanted):
+                _wake(home).orders.put((work, done := threading.Event()))
+                finished.append(done)
         work()
         for done in finished:
             done.wait()

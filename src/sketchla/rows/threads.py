@@ -8,7 +8,12 @@ import functools
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
+
+from sketchla._limits import cpu_quota
+
+_THREAD_VARIABLES = "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"
 
 
 class _Library:
@@ -32,10 +37,11 @@ class _Library:
                 return int(other.submit(self.get).result())
 
         own, before = self.get(), elsewhere()
-        self.set(2 if before == 1 else 1)
-        after = elsewhere()
-        self.set(own)
-        return after == before
+        try:
+            self.set(2 if before == 1 else 1)
+            return elsewhere() == before
+        finally:
+            self.set(own)
 
 
 @functools.cache
@@ -45,17 +51,30 @@ def _blas_libraries() -> list[_Library]:
     return list(map(_Library, ThreadpoolController().select(user_api="blas").lib_controllers))
 
 
+@dataclass(eq=False, slots=True)
+class _Request:
+    count: int
+    thread: int
+    #: The user's own setting for each library.
+    saved: list[int]
+    ended: bool = False
+
+
 class _Requests:
-    """The BLAS thread counts that calls in progress have asked for; the latest is in force."""
+    """The BLAS thread counts that calls in progress have asked for; the latest is in force.
+
+    A request is listed before any library is changed, and until all are changed back. So the
+    user's settings are never lost, wherever Ctrl-C strikes, and `end` can simply be run again.
+    """
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.active: list[blas_threads] = []
+        # The garbage collector may end a request on a thread that holds the lock.
+        self.lock = threading.RLock()
+        self.active: list[_Request] = []
 
-    def _binding(self, library: _Library) -> "list[blas_threads]":
-        return self._own() if library.per_thread else self.active
-
-    def _own(self) -> "list[blas_threads]":
+    def _binding(self, library: _Library) -> list[_Request]:
+        if not library.per_thread:
+            return self.active
         return [request for request in self.active if request.thread == threading.get_ident()]
 
     def settings(self) -> list[int]:
@@ -65,18 +84,33 @@ class _Requests:
             for index, library in enumerate(_blas_libraries())
         ]
 
-    def replace(self, active: "list[blas_threads]", settings: list[int]) -> None:
-        """Put the latest of these requests in force, or the user's settings if there is none."""
-        self.active = active
+    def _enforce(self, settings: list[int]) -> None:
+        """Put the latest open request in force, or the user's settings if there is none."""
         for library, saved in zip(_blas_libraries(), settings, strict=True):
-            requests = self._binding(library)
-            library.set(min(requests[-1].count, saved) if requests else saved)
+            counts = [request.count for request in self._binding(library) if not request.ended]
+            library.set(min(counts[-1], saved) if counts else saved)
+
+    def begin(self, request: _Request) -> None:
+        """Put a request in force."""
+        with self.lock:
+            request.saved, request.ended = self.settings(), False
+            self.active = [*self.active, request]
+            self._enforce(request.saved)
+
+    def end(self, request: _Request) -> None:
+        """Withdraw a request, if it is in force."""
+        with self.lock:
+            request.ended = True
+            if request in self.active:
+                self._enforce(self.settings())
+                self.active = [other for other in self.active if not other.ended]
 
     def after_fork(self) -> None:
         """Forget the calls of threads that the child does not have."""
-        self.lock = threading.Lock()
-        if self.active:
-            self.replace(self._own(), self.settings())
+        self.lock = threading.RLock()
+        for request in self.active:
+            if request.thread != threading.get_ident():
+                self.end(request)
 
 
 _requests = _Requests()
@@ -90,27 +124,41 @@ def allowed_cores() -> frozenset[int]:
     return frozenset(os.sched_getaffinity(0) if knows else range(os.cpu_count() or 1))
 
 
+def _environment_limits() -> list[int]:
+    """Return what the usual variables ask of a BLAS that `threadpoolctl` cannot see."""
+    # OpenMP allows a list, with one count for each level of nesting.
+    words = [os.environ.get(name, "").split(",")[0].strip() for name in _THREAD_VARIABLES]
+    return [int(word) for word in words if word.isdecimal() and int(word) > 0]
+
+
 def thread_count() -> int:
-    """Return how many threads the CPU affinity and any `threadpoolctl` limit allow."""
-    cores = len(allowed_cores())
+    """Return how many threads the CPU affinity, a CPU quota and the user's BLAS limit allow."""
+    cores = min(len(allowed_cores()), cpu_quota())
     with _requests.lock:
-        return min([cores, *_requests.settings()])
+        return min([cores, *(_requests.settings() or _environment_limits())])
 
 
 class blas_threads:
     """A context in which BLAS has this many threads, or by default all that the user allows."""
 
-    def __init__(self, count: int = 1 << 16) -> None:
-        self.count, self.thread = count, threading.get_ident()
-        self.saved: list[int] = []
+    def __init__(self, count: int | None = None) -> None:
+        self._request = _Request(cpu_quota() if count is None else count, threading.get_ident(), [])
 
     def __enter__(self) -> None:
-        with _requests.lock:
-            self.saved = _requests.settings()
-            _requests.replace([*_requests.active, self], self.saved)
+        try:
+            _requests.begin(self._request)
+        except BaseException:
+            _requests.end(self._request)
+            raise
 
     def __exit__(self, *_: object) -> None:
-        with _requests.lock:
-            _requests.replace(
-                [other for other in _requests.active if other is not self], self.saved
-            )
+        try:
+            _requests.end(self._request)
+        except BaseException:
+            _requests.end(self._request)
+            raise
+
+    def __del__(self) -> None:
+        # No handler covers a Ctrl-C in the last instant of `__enter__` or the first of `__exit__`.
+        if getattr(self, "_request", None) in _requests.active:
+            _requests.end(self._request)
