@@ -23,7 +23,7 @@ from sketchla.cli.tables.settings import INTERCEPT, MARKS, NOTE, Selection
 from sketchla.cli.tables.sources import Source
 from sketchla.cli.wording import quoted
 from sketchla.rows import as_rows
-from sketchla.rows.stores import read_npy_header
+from sketchla.rows.npy import read_npy_header
 
 
 def read_note(path: Path, kind: str) -> str | None:
