@@ -15,6 +15,8 @@ DRAWINGS = [
     lambda **options: plot.error_curve(X.T, X, samples=[10], rng=0, **options),
     lambda **options: plot.leverage_profile([0.5, 0.5], **options),
     lambda **options: plot.convergence(sla.lstsq([1, 2], [1, 3]), **options),
+    lambda **options: plot.scree(sla.svd(X, k=2), **options),
+    lambda **options: plot.scores(X, **options),
 ]
 
 
@@ -125,4 +127,50 @@ def test_convergence_shows_each_solve(ax):
 )
 def test_bad_input(draw, message):
     with pytest.raises((TypeError, ValueError), match=message):
+        draw()
+
+
+def test_scree_shows_the_shares_and_their_total(ax):
+    shares = np.linalg.eigvalsh(np.cov(X.T))[::-1] / X.var(axis=0, ddof=1).sum()
+    plot.scree(sla.pca(X, k=2), ax=ax)
+    np.testing.assert_allclose([bar.get_height() for bar in ax.patches], shares[:2])
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), shares[:2].cumsum())
+
+
+@pytest.mark.parametrize(
+    ("s", "scale"), [([3, 2, 1], "linear"), ([1, 1e-3], "log"), ([1, 0], "linear"), ([0], "linear")]
+)
+def test_scree_shows_every_singular_value(s, scale, ax):
+    plot.scree(sla.svd(np.diag(s), k=len(s)), ax=ax)
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), s)
+    assert ax.get_yscale() == scale
+
+
+def test_scores_colour_the_largest_groups_and_keep_every_row(ax):
+    labels = pd.Series(["$\\bad$"] * 5 + ["_b"] * 4 + list("cdefghijkl"), index=range(50, 69))
+    Z = np.arange(57.0).reshape(19, 3)
+    plot.scores(Z, labels=labels, ax=ax)
+    assert legend(ax) == ["$\\bad$", "_b", *"cdefghi", "3 others"]
+    np.testing.assert_array_equal(np.vstack([c.get_offsets() for c in ax.collections]), Z[:, :2])
+
+
+def test_many_scores_are_counted_and_none_is_left_out(ax):
+    Z = np.random.default_rng(0).standard_normal((30_000, 2))
+    Z[7] = 50
+    plot.scores(Z, ax=ax)
+    assert ax.collections[0].get_array().sum() == len(Z)
+    assert ax.get_xlim()[1] > 50
+
+
+@pytest.mark.parametrize(
+    ("draw", "cause"),
+    [
+        (lambda: plot.scree([3, 2, 1]), "must come from pca or svd"),
+        (lambda: plot.scores([1, 2]), "two components"),
+        (lambda: plot.scores([[1, np.nan]]), "NaN"),
+        (lambda: plot.scores([[1, 2]], labels="ab"), "one for each"),
+    ],
+)
+def test_bad_spectra_and_scores_are_refused(draw, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
         draw()

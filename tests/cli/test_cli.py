@@ -194,7 +194,10 @@ DAMAGED = {
     "array.pkl": (pickle.dumps(A), "nor a format"),
     "short.npz": (npz(data=npy((10**12,))), "promises"),
     "objects.npz": (npz(data=npy((2,), pickle.dumps([1, 2]), "|O")), "pickled"),
-    "index.npz": (npz(indices=npy((2,), np.array([0, 7], "<i4").tobytes(), "<i4")), "must be < 2"),
+    "index.npz": (
+        npz(indices=npy((2,), np.array([0, 7], "<i4").tobytes(), "<i4")),
+        "outside 0 to 1",
+    ),
     "cut.npz": (npz()[:200], "not a whole"),
     "short.mtx": (mtx("900 900 5000\n1 1 1"), "too short"),
     "cut.mtx": (mtx("2 2 3\n1 1 1\n2 2 1"), "holds 2"),

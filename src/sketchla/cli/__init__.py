@@ -10,6 +10,7 @@ import numpy as np
 
 from sketchla import __version__
 from sketchla.cli.demo import demo
+from sketchla.cli.lowrank import pca, svd
 from sketchla.cli.lstsq import lstsq
 from sketchla.cli.matmul import matmul
 from sketchla.cli.report import warn
@@ -45,7 +46,8 @@ class _OneLineErrors(click.Group):
         except click.Abort:
             _fail("interrupted", 130)
         except OSError as error:
-            _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+            cause = error.strerror or str(error)
+            _fail(f"{error.filename}: {cause}" if error.filename else cause)
         except _REFUSALS as error:
             _fail(str(error) or "out of memory")
         finally:
@@ -55,7 +57,7 @@ class _OneLineErrors(click.Group):
 @click.group(
     "sketchla",
     cls=_OneLineErrors,
-    commands=[demo, leverage, lstsq, matmul, sample, sketch],
+    commands=[demo, leverage, lstsq, matmul, pca, sample, sketch, svd],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="sketchla", message="%(prog)s %(version)s")
@@ -68,4 +70,5 @@ def main() -> None:
     Examples:
       sketchla demo
       sketchla lstsq sales.csv --target price --features area,age --categorical city
+      sketchla pca cells.npz -k 20 --scores scores.npy --plot pca.png
     """

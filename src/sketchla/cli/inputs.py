@@ -1,7 +1,6 @@
 """The one way from a path to a matrix."""
 
-import errno
-import tempfile
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,6 @@ from sketchla._types import FLOAT64
 from sketchla.cli import report
 from sketchla.cli.files import Kind, kind_of, unzipped
 from sketchla.cli.matrix_market import read_matrix_market
-from sketchla.cli.npz import read_npz
 from sketchla.cli.reduced import Reduced, read_note
 from sketchla.cli.tables.columns import Roles, assign_roles
 from sketchla.cli.tables.data import Data
@@ -22,8 +20,7 @@ from sketchla.cli.tables.load import load_table
 from sketchla.cli.tables.settings import MARKS, Dialect, Selection
 from sketchla.cli.tables.sources import parquet_source, text_source
 from sketchla.rows import as_rows
-
-_NO_ROOM = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
+from sketchla.rows.scratch import Scratch
 
 
 def _read_table(
@@ -70,7 +67,7 @@ def _read_matrix(
     if kind == "mtx":
         matrix = read_matrix_market(path, plain, dialect.encoding)
     else:
-        matrix = read_npz(path, plain) if kind == "npz" else plain
+        matrix = plain
     rows = as_rows(matrix, name)
     if kind != "npz" and (note := read_note(plain, kind)) is not None:
         entries = np.array(rows.dense(rows.dtype))
@@ -95,18 +92,11 @@ def read(
     """Read the matrix that messages call `name`; see `Data` for `whole`."""
     kind = kind_of(path)
     reader = _read_table if kind in ("text", "parquet") else _read_matrix
-    try:
-        # The folder is removed when the command ends, since rows may be read from it until then.
-        folder = tempfile.TemporaryDirectory(prefix="sketchla-", ignore_cleanup_errors=True)
-        scratch = Path(click.get_current_context().with_resource(folder))
-        data = reader(path, kind, name, dialect, selection or Selection(), whole, scratch)
-    except OSError as error:
-        if error.errno not in _NO_ROOM:
-            raise
-        raise OSError(
-            f"the temporary folder {tempfile.gettempdir()} has no room for a copy of {path} "
-            f"({error.strerror}); set TMPDIR to a folder on a larger disk"
-        ) from error
+    scratch = Scratch()
+    # Rows may be read from the folder until the command ends.
+    click.get_current_context().call_on_close(lambda: shutil.rmtree(scratch.path, True))
+    with scratch.writing(str(path)):
+        data = reader(path, kind, name, dialect, selection or Selection(), whole, scratch.path)
     for note in data.notes:
         report.warn(note)
     return data

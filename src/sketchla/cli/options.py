@@ -55,7 +55,7 @@ def _encoding(_: click.Context, __: click.Parameter, name: str) -> str:
     return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
 
 
-def _bundle(name: str, kind: Any, *options: Any) -> Callable[[Command], Command]:
+def bundle(name: str, kind: Any, *options: Any) -> Callable[[Command], Command]:
     """Add options to a command, which gets them as one dataclass in the argument `name`."""
 
     def decorate(command: Command) -> Command:
@@ -72,7 +72,7 @@ def _bundle(name: str, kind: Any, *options: Any) -> Callable[[Command], Command]
     return decorate
 
 
-dialect = _bundle(
+dialect = bundle(
     "dialect",
     Dialect,
     click.option(
@@ -95,16 +95,21 @@ dialect = _bundle(
     click.option("--encoding", default="utf-8", callback=_encoding, help="[default: utf-8]"),
 )
 
-selection = _bundle(
+_FEATURES = click.option(
+    "--features",
+    metavar="NAMES",
+    multiple=True,
+    help="Numeric columns, with commas between.  [default: all the others]",
+)
+_DROP_MISSING = click.option(
+    "--drop-missing", is_flag=True, help="Leave out rows that lack a value."
+)
+features = bundle("selection", Selection, _FEATURES, _DROP_MISSING)
+selection = bundle(
     "selection",
     Selection,
     click.option("--target", metavar="NAME", help="The column to explain."),
-    click.option(
-        "--features",
-        metavar="NAMES",
-        multiple=True,
-        help="Numeric columns, with commas between.  [default: all the others]",
-    ),
+    _FEATURES,
     click.option(
         "--categorical",
         metavar="NAMES",
@@ -116,6 +121,6 @@ selection = _bundle(
         default=None,
         help="Include a constant term.  [default: only if columns are named]",
     ),
-    click.option("--drop-missing", is_flag=True, help="Leave out rows that lack a value."),
+    _DROP_MISSING,
     click.option("--weights", metavar="NAME", help="The column that weighs the squared residuals."),
 )

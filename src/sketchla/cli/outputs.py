@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import itertools
 import os
 import secrets
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -12,11 +13,12 @@ from typing import IO, Any, Self
 import numpy as np
 
 from sketchla._checks import import_extra
-from sketchla._types import Array
+from sketchla._types import Array, DType
 
 TABLES = (".csv", ".tsv")
 MATRICES = (".npy", ".mtx", *TABLES)
 PICTURES = (".png", ".svg", ".pdf")
+_PANEL_INCHES = 7, 4.5
 
 
 def _inert(cell: Any) -> Any:
@@ -29,6 +31,36 @@ def _inert(cell: Any) -> Any:
 def original_text(cell: str) -> str:
     """Undo `_inert`."""
     return cell[1:] if cell[1:] and _inert(cell[1:]) == cell else cell
+
+
+def _require_real(path: Path, matrix: Array) -> None:
+    if matrix.dtype.kind == "c":
+        raise ValueError(f"{path}: a table cannot hold complex numbers; use .npy or .mtx")
+
+
+def _write_npy(
+    file: IO[bytes], blocks: Iterable[Array], shape: tuple[int, int], dtype: DType
+) -> None:
+    header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, header)
+    for block in blocks:
+        file.write(np.ascontiguousarray(block, dtype).data)
+
+
+def _write_mtx(
+    file: IO[bytes], blocks: Iterable[Array], shape: tuple[int, int], dtype: DType
+) -> None:
+    """The format goes column by column. Lines of one length let each block go to its places."""
+    field, parts = ("complex", 2) if dtype.kind == "c" else ("real", 1)
+    file.write(f"%%MatrixMarket matrix array {field} general\n{shape[0]} {shape[1]}\n".encode())
+    line = b" ".join([b"%24.16e"] * parts) + b"\n"
+    origin, length, done = file.tell(), len(line % ((0.0,) * parts)), 0
+    for block in blocks:
+        for j, column in enumerate(block.T):
+            numbers = np.column_stack([column.real, column.imag][:parts]).ravel()
+            file.seek(origin + length * (j * shape[0] + done))
+            file.write(line * len(column) % tuple(numbers.tolist()))
+        done += len(block)
 
 
 class Outputs:
@@ -100,8 +132,7 @@ class Outputs:
         suffix = path.suffix.lower()
         columns = matrix.reshape(-1, 1) if matrix.ndim < 2 else matrix
         if suffix in TABLES:
-            if matrix.dtype.kind == "c":
-                raise ValueError(f"{path}: a table cannot hold complex numbers; use .npy or .mtx")
+            _require_real(path, matrix)
             self.table(path, names, (row.tolist() for row in columns), note)
             return
         with self._draft(path, "wb") as file:
@@ -114,9 +145,25 @@ class Outputs:
 
                 mmwrite(file, columns, comment=note, symmetry="general")
 
-    def picture(self, path: Path, draw: Callable[[ModuleType, Any], object]) -> None:
-        """Write what `draw(sketchla.plot, axes)` draws."""
-        figure = import_extra("matplotlib.figure", "plot").Figure((7, 4.5), layout="constrained")
-        draw(import_extra("sketchla.plot", "plot"), figure.subplots())
+    def row_blocks(
+        self, path: Path, blocks: Iterable[Array], rows: int, names: Sequence[str]
+    ) -> None:
+        """Write a matrix of this many rows, holding only one block of them at a time."""
+        blocks, suffix = iter(blocks), path.suffix.lower()
+        first = next(blocks)
+        blocks, shape = itertools.chain([first], blocks), (rows, first.shape[1])
+        if suffix in TABLES:
+            _require_real(path, first)
+            self.table(path, names, (row.tolist() for block in blocks for row in block))
+            return
+        with self._draft(path, "wb") as file:
+            (_write_npy if suffix == ".npy" else _write_mtx)(file, blocks, shape, first.dtype)
+
+    def picture(self, path: Path, *panels: Callable[[ModuleType, Any], object]) -> None:
+        """Write what each `panel(sketchla.plot, axes)` draws, side by side."""
+        size = (_PANEL_INCHES[0] * len(panels), _PANEL_INCHES[1])
+        figure = import_extra("matplotlib.figure", "plot").Figure(size, layout="constrained")
+        for place, panel in enumerate(panels, 1):
+            panel(import_extra("sketchla.plot", "plot"), figure.add_subplot(1, len(panels), place))
         with self._draft(path, "wb") as file:
             figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)

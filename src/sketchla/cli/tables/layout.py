@@ -150,8 +150,7 @@ class _Head:
         start = data
         while start and self._may_be_row(rows[start - 1]):
             start -= 1
-        is_told = self.dialect.header is not None
-        if is_told or all(cells[0].startswith("#") for cells in rows[:start]):
+        if self.dialect.header is not None or all(map(self._is_surely_title, rows[:start])):
             return start
         # A title may stand above such a header, if not above data.
         if start < data and not _has_number(rows[start]):
@@ -162,6 +161,11 @@ class _Head:
             f"{self.usual} columns; if it is a title, use --skip-rows "
             f"{skipped + self.rows[start][0] - 1}, and if numbers hold commas, --decimal-comma"
         )
+
+    def _is_surely_title(self, cells: list[str]) -> bool:
+        # One name over two cells may be a header: of decimal commas, or beside R's row names.
+        is_alone = _filled(cells) == 1 and self.usual > 2 and not _has_number(cells)
+        return is_alone or cells[0].startswith("#")
 
     def _may_be_row(self, cells: list[str]) -> bool:
         is_label = _filled(cells) == 1 and _is_value(cells[0], self.dialect)

@@ -86,9 +86,10 @@ class _Loader:
         empty = [j for j in suspects if self.cells.is_empty(j, self.dialect)]
         if len(empty) == len(roles.numbers + roles.categories):
             return roles
-        if names := [self.source.names[j] for j in empty if self.source.names[j] != str(j + 1)]:
-            listed = ", ".join(map(quoted, names))
-            self.notes.append(f"{self.source.path}: left out {listed}, where every cell is empty")
+        # Beside named columns, one without a name is only a gap in the layout.
+        names, has_header = self.source.names, self.source.has_header
+        if told := [quoted(names[j]) for j in empty if names[j] != str(j + 1) or not has_header]:
+            self.notes.append(f"{self.source.path}: left out the empty column {', '.join(told)}")
         return replace(roles, features=[j for j in roles.features if j not in empty])
 
     def _fetch(self, start: int, stop: int) -> tuple[Array, Array]:
@@ -151,6 +152,8 @@ class _Loader:
         place = min(places, key=lambda p: (np.isnan(batch[p, i]), self.columns[p - 1]))
         j = self.columns[place - 1]
         text = self.cells.text(row, j) or ""
+        if np.isnan(batch[place]).all() and self.cells.count == len(misfit) > 1:
+            return _Refusal(f"{self._where(row, j)}: every value is missing; leave the column out")
         if np.isnan(batch[place, i]):
             return _Refusal(f"{self._where(row, j)}: {missing_advice(text, self.selection)}")
         advice = number_advice(text, self.dialect, self._text_advice(text, row, j, batch[place]))
@@ -177,6 +180,8 @@ class _Loader:
             return "write it as a plain number"
         if j not in self.roles.features or self.selection.drop_missing is None:
             return "this column must hold numbers"
+        if not self.selection.allows_categories:
+            return "choose the numeric columns with --features"
         name = shlex.quote(self.source.names[j] or str(j + 1))
         return f"for a column of labels, add --categorical {name}"
 

@@ -51,6 +51,8 @@ class Selection:
     intercept: bool | None = None
     #: None where rows must match those of another file, so that none can be dropped.
     drop_missing: bool | None = None
+    #: False where a column of labels can only be left out.
+    allows_categories: bool = True
 
     @property
     def names_columns(self) -> bool:
