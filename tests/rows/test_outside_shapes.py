@@ -146,6 +146,8 @@ def test_a_file_that_shrinks_or_is_replaced(tmp_path, order, both_paths):
 def test_slices_of_a_file(tmp_path, monkeypatch, order, call_bytes):
     monkeypatch.setattr(npy, "_CALL_BYTES", call_bytes)
     monkeypatch.setattr(npy, "_BUFFER_BYTES", 1000)
+    if order == "F":
+        monkeypatch.delattr(os, "preadv", raising=False)  # as on Windows
     for array in A, A.T.astype(">f4"), A > 0, B, A[:0], A[:, :0], A.reshape(-1, 4, 3):
         np.save(tmp_path / "a.npy", np.asarray(array, order=order))
         file = npy.NpyFile(tmp_path / "a.npy", "A")

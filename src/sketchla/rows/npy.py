@@ -6,6 +6,7 @@ They are never mapped: a map counts against `ulimit -v`, and kills the process i
 import io
 import math
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
@@ -15,7 +16,7 @@ from sketchla._types import Array, DType
 from sketchla.rows.casts import working_dtype
 
 #: One more call to the operating system costs as much as reading this many unwanted bytes.
-_CALL_BYTES = 1 << 14
+_CALL_BYTES = 1 << 15
 #: Lines that are read whole for a part of each go through a buffer that stays in cache.
 _BUFFER_BYTES = 1 << 19
 #: To save calls, a block that cuts across the file's lines may grow to this size.
@@ -34,6 +35,13 @@ def read_npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, DType]:
     if min(shape, default=0) < 0:
         raise ValueError(f"its shape is {shape}")
     return shape, by_columns, dtype
+
+
+def _read_at(file: io.FileIO, position: int, space: memoryview) -> int:
+    if hasattr(os, "preadv"):  # one call, so threads wait for the interpreter half as often
+        return os.preadv(file.fileno(), [space], position)
+    file.seek(position)
+    return file.readinto(space)
 
 
 class NpyFile:
@@ -74,14 +82,16 @@ class NpyFile:
             f"of data and it holds {held:,}; write or copy the file again"
         )
 
-    def _fill(self, file: io.FileIO, entry: int, out: Array) -> None:
-        """Read the entries from this one on into a contiguous array."""
-        file.seek(self.offset + entry * self.dtype.itemsize)
-        space = out.reshape(-1).view(np.uint8)
-        while space.size:
-            if not (count := file.readinto(space.data)):
-                raise self._truncated()
-            space = space[count:]
+    def _fill(self, file: io.FileIO, entries: Sequence[int], out: Array) -> None:
+        """Fill a contiguous array with equal runs, one from each of these entries on."""
+        space, itemsize = out.reshape(-1).view(np.uint8).data, self.dtype.itemsize
+        filled, run = 0, len(space) // max(1, len(entries))
+        for entry in entries:
+            position, end = self.offset + entry * itemsize - filled, filled + run
+            while filled < end:
+                if not (count := _read_at(file, position + filled, space[filled:end])):
+                    raise self._truncated()
+                filled += count
 
     def _read(self, lines: range, part: range) -> Array:
         out, width = np.empty((len(lines), len(part)), self.dtype), self._width
@@ -94,16 +104,15 @@ class NpyFile:
                     f"{self.name}: {self.path} has changed since it was opened; start again"
                 )
             if len(part) == width:
-                self._fill(file, lines.start * width, out)
+                self._fill(file, [lines.start * width], out)
             elif (width - len(part)) * self.dtype.itemsize > _CALL_BYTES:
-                for line, target in zip(lines, out, strict=True):
-                    self._fill(file, line * width + part.start, target)
+                self._fill(file, [line * width + part.start for line in lines], out)
             else:
                 step = max(1, _BUFFER_BYTES // (width * self.dtype.itemsize))
                 buffer = np.empty((step, width), self.dtype)
                 for first in range(0, len(out), step):
                     whole = buffer[: len(out) - first]
-                    self._fill(file, lines[first] * width, whole)
+                    self._fill(file, [lines[first] * width], whole)
                     out[first : first + step] = whole[:, part.start : part.stop]
         return out
 
