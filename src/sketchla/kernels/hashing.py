@@ -14,6 +14,7 @@ from scipy import special
 
 from sketchla._checks import read_rng
 from sketchla._types import Array, Seed
+from sketchla.kernels.fallback import first_that_runs
 
 # The increment and the multipliers of SplitMix64 (Steele, Lea and Flood, 2014).
 _STEP = np.uint64(0x9E3779B97F4A7C15)
@@ -92,14 +93,18 @@ def sparse_entries(
         offsets, sizes = np.zeros(nnz, np.uint64), np.arange(d - nnz + 1, d + 1, dtype=np.uint64)
     rows = np.empty((nnz, stop - start), np.uint32, like=home)
     values, steps, size = np.empty(rows.shape, like=home), _steps(nnz), nnz**-0.5
-    if compiled and home is None:
+
+    def by_kernel() -> None:
         _compiled_fill()(np.uint64(key), start, steps, offsets, sizes, size, banded, rows, values)
-        return rows, values
-    columns = hashes(key, np.arange(start, stop, like=home))
-    places, signs = _draw(columns + steps[:, None], sizes[:, None])
-    rows[:], values[:] = places + offsets[:, None], signs * size
-    for e in range(1, 0 if banded else nnz):
-        rows[e] = np.where((rows[:e] == rows[e]).any(axis=0), sizes[e] - _1, rows[e])
+
+    def by_numpy() -> None:
+        columns = hashes(key, np.arange(start, stop, like=home))
+        places, signs = _draw(columns + steps[:, None], sizes[:, None])
+        rows[:], values[:] = places + offsets[:, None], signs * size
+        for e in range(1, 0 if banded else nnz):
+            rows[e] = np.where((rows[:e] == rows[e]).any(axis=0), sizes[e] - _1, rows[e])
+
+    first_that_runs(by_kernel if compiled and home is None else by_numpy, by_numpy)
     return rows, values
 
 

@@ -1,10 +1,13 @@
 """The compile policy. Importing this module loads Numba, so small problems never do."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import numba
 from numba.core.codegen import get_host_cpu_features
+
+from sketchla.kernels.fallback import CannotCompile
 
 Kernel = Callable[..., Any]
 
@@ -13,22 +16,51 @@ Kernel = Callable[..., Any]
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
+def is_switched_off() -> bool:
+    """Tell whether the user has set `NUMBA_DISABLE_JIT`."""
+    return bool(numba.config.DISABLE_JIT)
+
+
+def _refuse(*_: object) -> None:
+    raise CannotCompile
+
+
 def kernel(function: Kernel) -> Kernel:
     """Compile on first call, without the GIL, and cache on disk where that is possible.
 
-    The cache misses edits to other files: delete `__pycache__` after changing `simd.py` or `pack`.
+    A call that cannot be compiled raises `CannotCompile`, which `fallback` turns into NumPy code.
     """
-    compiled: Kernel
+    if is_switched_off():
+        return _refuse
     try:
-        compiled = numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # no folder is writable
-        compiled = numba.njit(**_OPTIONS)(function)
+        dispatcher = numba.njit(**_OPTIONS)(function)
+        compile_for = dispatcher.compile
+    except Exception as error:
+        raise CannotCompile from error
+
+    def compile_or_refuse(signature: Any) -> Any:
+        try:
+            return compile_for(signature)
+        except Exception as error:
+            raise CannotCompile from error
+
+    dispatcher.compile = compile_or_refuse
+    with contextlib.suppress(Exception):  # no folder is writable, or Numba's cache has changed
+        from sketchla.kernels.cache import KernelCache
+
+        dispatcher._cache = KernelCache(function)
+    compiled: Kernel = dispatcher
     return compiled
 
 
 def inline(function: Kernel) -> Kernel:
     """Compile a helper that only kernels call."""
-    compiled: Kernel = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    try:
+        compiled: Kernel = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(
+            function
+        )
+    except Exception as error:
+        raise CannotCompile from error
     return compiled
 
 

@@ -9,6 +9,7 @@ from sketchla._checks import require_memory
 from sketchla._types import Array, DType
 from sketchla.kernels.block import Block
 from sketchla.kernels.dense.block import CompiledDenseBlock
+from sketchla.kernels.fallback import first_that_runs
 from sketchla.rows import fold, threads
 from sketchla.rows.passes import collect
 from sketchla.rows.source import ArrayRows, Rows
@@ -39,10 +40,18 @@ def _size(rows: Array, source: Rows) -> int:
 def _from_memory(rows: Array, source: Rows, scaling: Scaling | None) -> Block:
     fused = isinstance(source, ArrayRows) and source.is_zero_copy
     whole = source.read(0, source.shape[0]) if fused else None
-    if not isinstance(whole, CompiledDenseBlock):
+
+    def plain() -> Block:
         return _scaled(source.take(rows), scaling, slice(None))
-    factors, dtype = scaling or (np.ones(len(rows)), source.dtype)
-    out = np.empty((len(rows), source.shape[1]), dtype, order="F" if whole.by_columns else "C")
+
+    if isinstance(whole, CompiledDenseBlock):
+        return first_that_runs(partial(_gather_compiled, rows, whole, scaling), plain)
+    return plain()
+
+
+def _gather_compiled(rows: Array, whole: CompiledDenseBlock, scaling: Scaling | None) -> Block:
+    factors, dtype = scaling or (np.ones(len(rows)), whole.dtype)
+    out = np.empty((len(rows), whole.shape[1]), dtype, order="F" if whole.by_columns else "C")
     # In Fortran order each entry may cost a whole cache line.
     effort = 64 * out.size if whole.by_columns else out.nbytes
     workers = max(1, min(threads.thread_count(), effort // fold.THREAD_BYTES))

@@ -11,6 +11,7 @@ from sketchla._types import FLOAT64, Array, DType, double, real
 from sketchla.kernels import blas
 from sketchla.kernels.block import Block, squared_norms
 from sketchla.kernels.dense import tiles
+from sketchla.kernels.fallback import falls_back
 
 _CACHE_BYTES = 1 << 19
 _PANEL_BYTES = 1 << 22
@@ -180,6 +181,7 @@ def _as_real(a: Array) -> Array:
     return a.view(real(a.dtype))
 
 
+@falls_back
 class CompiledDenseBlock(DenseBlock):
     """A dense block whose memory-bound primitives run as compiled loops."""
 

@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from sketchla._types import FLOAT64, Array, DType
+from sketchla.kernels import fallback
 from sketchla.kernels.blas import has_contiguous_rows
 
 _LINE = 64
@@ -20,6 +21,8 @@ THIN_COLUMNS = 24
 @functools.cache
 def available() -> bool:
     """Tell whether a product's tile fits in the registers, which takes AVX-512."""
+    if not fallback.compiles():
+        return False
     from sketchla.kernels.jit import has_feature
 
     return has_feature("avx512f")

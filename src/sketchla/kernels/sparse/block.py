@@ -12,6 +12,7 @@ from sketchla._types import FLOAT64, Array, DType, double
 from sketchla.kernels.block import Block, squared_norms
 from sketchla.kernels.dense.block import CompiledDenseBlock, DenseBlock, sketch_matrix
 from sketchla.kernels.dense.tiles import aligned
+from sketchla.kernels.fallback import falls_back
 
 # Above this share of stored entries, BLAS on a dense tile beats sparse outer products.
 _DENSE_ENOUGH = 0.15
@@ -203,6 +204,7 @@ class SparseBlock(Block):
         return self.adjoint_times(r), squared_norms(r)
 
 
+@falls_back
 class CompiledSparseBlock(SparseBlock):
     """A sparse block whose hot primitives run as compiled loops."""
 
