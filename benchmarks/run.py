@@ -19,6 +19,7 @@ import sys
 for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(variable, None)
 
+import decomposition_estimators  # noqa: E402
 import files_and_processes  # noqa: E402
 import gpu  # noqa: E402
 import lowrank  # noqa: E402
@@ -44,6 +45,7 @@ SUITES = {
         *(lowrank.svd_sparse, lowrank.svd_dense, lowrank.eigenpairs),
         *(lowrank.svd_passes, lowrank.pca_file),
         *(quality.distortion, quality.guarantees),
+        *(decomposition_estimators.small_estimators, decomposition_estimators.large_estimators),
     ]
 }
 

@@ -296,6 +296,13 @@ def sklearn():
     cases["projection"] = "estimator", projection, {"predictions": projected[:5]}
     pipeline = make_pipeline(RandomProjection(2, random_state=0), Ridge(9)).fit(X, Y)
     cases["pipeline"] = "estimator", pipeline, fitted(projected, 9)
+    if hasattr(sla, "pca"):
+        from sketchla.sklearn import PCA, TruncatedSVD
+
+        for model, data in (PCA(2), X - X.mean(axis=0)), (TruncatedSVD(2), X):
+            vectors = np.linalg.svd(data, full_matrices=False)[2][:2]
+            vectors *= np.sign(vectors[[0, 1], abs(vectors).argmax(axis=1)])[:, None]
+            cases[repr(model)] = "estimator", model.fit(X), {"predictions": data[:5] @ vectors.T}
     return cases
 
 

@@ -5,9 +5,10 @@ from sketchla._stored import publish
 
 import_extra("sklearn", "sklearn")
 
+from sketchla.sklearn.decomposition import PCA, TruncatedSVD  # noqa: E402
 from sketchla.sklearn.projection import RandomProjection  # noqa: E402
 from sketchla.sklearn.regression import LinearRegression, Ridge  # noqa: E402
 
-__all__ = ["LinearRegression", "RandomProjection", "Ridge"]
+__all__ = ["PCA", "LinearRegression", "RandomProjection", "Ridge", "TruncatedSVD"]
 
 publish(__name__)
