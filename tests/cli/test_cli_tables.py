@@ -123,7 +123,7 @@ def test_number_formats_with_one_reading_need_no_option(form):
         ("1,234;1\n766;1", None),
         ("1,234;1\n7.5;1", None),
         ("1,234;0.5\n7660;1", None),
-        ("1,5;1\n2.5;1", None),
+        ("1.234.567;1\n3;1", 1_234_570),
     ],
 )
 def test_a_mark_is_read_from_all_the_evidence_or_asked_about(rows, total):
@@ -134,6 +134,16 @@ def test_a_mark_is_read_from_all_the_evidence_or_asked_about(rows, total):
     else:
         fit = result(command)
         assert fit["coefficients"][0] * fit["rows_used"] == pytest.approx(total)
+
+
+def test_decimal_commas_beside_decimal_points_are_refused():
+    save("y;x\n2.5;1\n1,5;2\n")
+    assert "more than one way, such as '1,5' in row 2" in refusal("leverage t.csv")
+
+
+def test_a_title_above_a_matrix_without_a_header():
+    save("Trial 4\n1,2,3\n3,5,1\n4,4,0\n1,1,1\n")
+    assert json.loads(invoke("leverage t.csv --json").stdout)["rows_used"] == 4
 
 
 TITLES = {

@@ -64,10 +64,7 @@ def _read_matrix(
     scratch: Path,
 ) -> Data:
     plain = unzipped(path, scratch)
-    if kind == "mtx":
-        matrix = read_matrix_market(path, plain, dialect.encoding)
-    else:
-        matrix = plain
+    matrix = read_matrix_market(path, plain, dialect.encoding) if kind == "mtx" else plain
     rows = as_rows(matrix, name)
     if kind != "npz" and (note := read_note(plain, kind)) is not None:
         entries = np.array(rows.dense(rows.dtype))

@@ -129,7 +129,14 @@ def _print(
     values = zip(*(column.tolist() for column in columns.values()), strict=True)
     report.print_table(["component", *columns], [(j, *row) for j, row in enumerate(values, 1)])
     if not files.output:
-        report.print_matrix(components, data.names)
+        # Printed with a line for each column of A, since there are usually few components.
+        corner = components.T[: report.SHOWN_ROWS, : report.SHOWN_COLUMNS]
+        names = data.names or range(1, len(corner) + 1)
+        header = ["column", *(f"component {j + 1}" for j in range(corner.shape[1]))]
+        lines = zip(names, corner.tolist(), strict=False)
+        report.print_table(header, ([name, *row] for name, row in lines))
+        if corner.size < components.size:
+            click.echo("Those are the first entries; -o writes all the components.\n")
     report.print_facts(facts)
 
 

@@ -92,16 +92,16 @@ def _first_two(block: Block) -> Array:
 
 def _draw_groups(ax: "Axes", points: Array, labels: Any, style: dict[str, Any]) -> None:
     names, codes = np.unique(np.asarray(labels).astype(str), return_inverse=True)
-    # The largest groups go first, so that they neither hide the others nor lose their colours.
     order = np.argsort(-np.bincount(codes), kind="stable")
-    named = order if len(order) <= _MOST_GROUPS else order[: _MOST_GROUPS - 1]
+    named = np.sort(order if len(order) <= _MOST_GROUPS else order[: _MOST_GROUPS - 1])
     marks = [ax.scatter(*points[codes == code].T, **style) for code in named]
     texts = [short_label(names[code]) for code in named]
     if len(named) < len(order):
         others = points[~np.isin(codes, named)]
         marks.append(ax.scatter(*others.T, color="0.8", zorder=0.9, **style))
         texts.append(f"{len(order) - len(named):,} others")
-    plain_legend(ax, handles=marks, labels=texts, markerscale=6 / style["s"] ** 0.5, loc="best")
+    beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+    plain_legend(ax, handles=marks, labels=texts, markerscale=6 / style["s"] ** 0.5, **beside)
 
 
 def scores(
@@ -121,7 +121,7 @@ def scores(
         As `PCAResult.transform` returns it, or ``U * s`` from `svd`. Of complex scores, the real
         parts are drawn.
     labels : sequence of length m, optional
-        The group of each row. The ten largest groups get colours, and are named as plain text.
+        The group of each row. Up to ten groups get colours, and are named as plain text.
     explained : vector, optional
         Each component's share of the variance, for the axis labels.
     ax : matplotlib.axes.Axes, optional
@@ -157,7 +157,7 @@ def scores(
     ax.set_axisbelow(True)
     # Points shrink as they crowd. Many of them would bloat an SVG or a PDF, unless they are pixels.
     size = float(np.clip(_MOST_POINTS / m, 2, 20))
-    style = {"s": size, "linewidths": 0, "alpha": 0.7, "rasterized": size < 20}
+    style: dict[str, Any] = {"s": size, "linewidths": 0, "alpha": 0.7, "rasterized": size < 20}
     if labels is not None:
         _draw_groups(ax, points.real, list(labels), style)
     elif m > _MOST_POINTS:

@@ -70,8 +70,7 @@ def _delimiter(lines: list[str], dialect: Dialect) -> str:
 
 def _is_value(cell: str, dialect: Dialect) -> bool:
     """Tell whether a cell holds more than a mark for a missing value."""
-    markers = {marker.strip().casefold() for marker in dialect.markers}
-    return cell.casefold() not in markers and not _SPREADSHEET_ERROR.fullmatch(cell)
+    return cell.casefold() not in dialect.folded_markers and not _SPREADSHEET_ERROR.fullmatch(cell)
 
 
 def _has_header(path: Path, first: list[str], rest: list[list[str]], dialect: Dialect) -> bool:

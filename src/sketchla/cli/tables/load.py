@@ -36,6 +36,7 @@ class _Refusal:
     """Why a row cannot be used, and the cell at fault."""
 
     message: str
+    row: int = 0
     text: str = ""
 
 
@@ -157,7 +158,7 @@ class _Loader:
         if np.isnan(batch[place, i]):
             return _Refusal(f"{self._where(row, j)}: {missing_advice(text, self.selection)}")
         advice = number_advice(text, self.dialect, self._text_advice(text, row, j, batch[place]))
-        return _Refusal(f"{self._where(row, j)}: {advice}", text)
+        return _Refusal(f"{self._where(row, j)}: {advice}", row, text)
 
     def _wrong_length(self, row: int, is_short: bool) -> str:
         advice = "complete it" if is_short else "quote cells that hold the separator"
@@ -202,8 +203,9 @@ class _Loader:
             columns = np.array([column.get(level, -1) for level in self.levels[i]], np.int32)
             parts.append(Indicators(self.first_code + i, columns))
             names += [f"{titles[j]}={level}" for level in present]
-        if whole and intercept:
+        if whole and intercept is not False and self.selection.drop_missing is not None:
             self._refuse_wide_integers()
+        if whole and intercept:
             parts, names = [None, *parts], [INTERCEPT, *names]
         if whole and roles.target:
             parts, names = [*parts, target], [*names, titles[roles.target[0]]]
@@ -228,7 +230,7 @@ class _Loader:
         )
 
     def _refuse_wide_integers(self) -> None:
-        """Refuse integers whose spread would be lost in a file of doubles."""
+        """Refuse integers whose spread a sample or a sketch would lose to a later intercept."""
         for place, remainders in self.spool.remainders.items():
             values, lost = self.spool.column(place), self.spool.column(remainders)
             if 0 < np.ptp(values - values[0] + lost) < _FAINT_SPREAD * abs(values[0]):
@@ -264,7 +266,12 @@ def load_table(
     is_open = not (dialect.decimal_comma or dialect.thousands)
     if is_open and any(map(needs_a_format, {*head, refusal.text if refusal else ""})):
         inferred = infer_format(cells.shapes(roles.numbers), head, dialect)
-        if inferred != dialect:
+        if inferred is None and refusal and needs_a_format(refusal.text):
+            raise ValueError(
+                f"{source.path} writes numbers in more than one way, such as "
+                f"{quoted(refusal.text)} in row {refusal.row}; give them all the same decimal mark"
+            )
+        if inferred and inferred != dialect:
             loader, refusal = attempt(inferred)
     if refusal:
         raise ValueError(refusal.message)

@@ -12,6 +12,8 @@ from sketchla.cli.tables.settings import PADDING, Dialect
 
 _POINT = [Dialect(thousands=mark) for mark in (None, ",", " ", "'")]
 _COMMA = [Dialect(decimal_comma=True, thousands=mark) for mark in (None, ".", " ", "'")]
+#: What a number cannot be read with unless its format is known.
+_MARK = re.compile(r"\d[,'’\s]\d|^\W*,\d|\.\d+\.")
 
 
 def shape_sql(cell: str) -> str:
@@ -32,8 +34,7 @@ def _is_number(text: str) -> bool:
 
 def needs_a_format(text: str) -> bool:
     """Tell whether some text is a number, but only with a decimal comma or grouped digits."""
-    text = text.strip(PADDING).replace("−", "-")
-    return _is_number(text) and not _spells(text, _POINT[0])
+    return bool(_MARK.search(text)) and _is_number(text.strip(PADDING).replace("−", "-"))
 
 
 def _simplest(styles: list[Dialect], cells: Collection[str]) -> Dialect | None:
@@ -56,16 +57,20 @@ def _groups_surely(columns: list[set[str]], style: Dialect) -> bool:
     return all(re.fullmatch(r"\d{1,3}", shape) for column in others for shape in column)
 
 
-def infer_format(shapes: Iterable[set[str]], head: Iterable[str], dialect: Dialect) -> Dialect:
-    """Return the dialect with the one format that reads these columns; as it is, if none or two do.
+def infer_format(
+    shapes: Iterable[set[str]], head: Iterable[str], dialect: Dialect
+) -> Dialect | None:
+    """Return the dialect with the one format that reads these columns, or None if none does.
 
-    Where the columns leave it open, the first cells of all columns, `head`, decide.
+    Where two do, the first cells of all columns, `head`, decide, or else nothing changes.
     """
     columns = [set(filter(_is_number, column)) for column in shapes]
     cells: set[str] = set().union(*columns)
     styles = [style for family in (_POINT, _COMMA) if (style := _simplest(family, cells))]
+    if not styles:
+        return None
     if len(styles) == 2:
-        cells |= set(filter(_is_number, head))
+        cells |= set(filter(_is_number, {re.sub("[2-9]", "1", cell) for cell in head}))
         styles = [style for family in (_POINT, _COMMA) if (style := _simplest(family, cells))]
     if len(styles) != 1 or not _groups_surely(columns, styles[0]):
         return dialect

@@ -1,6 +1,7 @@
 """What the user says about a table: how it is written, and which columns matter."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 MISSING = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "-NaN", "NULL")
 #: What may stand around a cell without being part of it.
@@ -38,6 +39,11 @@ class Dialect:
     def markers(self) -> tuple[str, ...]:
         """The spellings of a missing value."""
         return ("", *self.missing) if self.missing else MISSING
+
+    @cached_property
+    def folded_markers(self) -> set[str]:
+        """The same, for comparing in any letter case."""
+        return {marker.strip().casefold() for marker in self.markers}
 
 
 @dataclass(frozen=True)
