@@ -12,7 +12,7 @@ import pytest
 
 import sketchla as sla
 from sketchla.kernels import fallback, jit
-from sketchla.kernels.dense.block import CompiledDenseBlock
+from sketchla.kernels.dense.compiled import CompiledDenseBlock
 
 
 def twice(x):

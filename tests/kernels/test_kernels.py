@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from sketchla.kernels.dense import tiles
-from sketchla.kernels.dense.block import CompiledDenseBlock, DenseBlock
-from sketchla.kernels.sparse.block import CompiledSparseBlock, SparseBlock
+from sketchla.kernels.dense.block import DenseBlock
+from sketchla.kernels.dense.compiled import CompiledDenseBlock
+from sketchla.kernels.sparse.block import SparseBlock
+from sketchla.kernels.sparse.compiled import CompiledSparseBlock
 
 
 def tensor_block(a, device="cpu"):
@@ -65,6 +67,33 @@ def test_primitives(kind, dtype, m, n, k, density):
     check(squares, np.linalg.norm(b - a @ x, axis=0) ** 2)
     check(block.residual(None, x)[0], -a.conj().T @ a @ x)
     check(block.adjoint_times(b), a.conj().T @ b)
+    for own in shift, draw(m, 1):
+        image = (a - own) @ x
+        check(block.times(x, shift=own).dense(wide), image)
+        check(block.adjoint_times(b, own), (a - own).conj().T @ b)
+        product, squares = block.normal_times(x, own, w)
+        check(product, (a - own).conj().T @ (w[:, None] * image))
+        check(squares, w @ abs(image) ** 2)
+    check(block.normal_times(x)[0], a.conj().T @ a @ x)
+    sums, squares = block.shifted_sums(shift)
+    check(sums, (a - shift).sum(axis=0))
+    check(squares, np.linalg.norm(a - shift, axis=0) ** 2)
+    check(block.thin_product(x)[1], np.linalg.norm(a, axis=1))
+    check(block.thin_product(x, norms=False)[0], a @ x)
+    check(block.thin_product(b, transposed=True)[0], a.T @ b)
+    shifted, owed = np.zeros((n, n), wide, "F"), np.zeros(n, wide)
+    block.add_shifted_gram(shifted, wide, shift, owed)
+    shifted -= np.triu(np.outer(shift.conj(), owed) + np.outer(owed.conj(), shift))
+    check(shifted, np.triu((a - shift).conj().T @ (a - shift)))
+
+    view, design = block.adjusted(rows=w, shift=shift, ones=True), scaled.dense(wide) / scales
+    longer, normal = draw(n + 1, k), np.zeros((n + 1, n + 1), wide, "F")
+    check(view.residual(DenseBlock(b), longer)[0], design.conj().T @ (b - design @ longer))
+    check(view.take(slice(m // 2, m)).times(longer).dense(wide), design[m // 2 :] @ longer)
+    view.add_gram(normal, wide)
+    check(normal, np.triu(design.conj().T @ design))
+    check(view.take(rows).dense(wide), design[rows])
+
     upper = np.triu(draw(n, n))
     check(block.times(upper, upper=True).dense(wide), a @ upper)
     check(block.image_squares(upper, upper=True), np.linalg.norm(a @ upper, axis=1) ** 2)
@@ -116,3 +145,32 @@ def test_tiles(order, stored, working, m, n, k):
     tiles.add_sketch(sketch, a, targets, values)
     np.add.at(truth, targets, values[:, :, None] * exact)
     np.testing.assert_array_equal(sketch, truth)
+
+
+@pytest.mark.parametrize("kind", ["compiled rows", "compiled columns", "compiled sparse"])
+@pytest.mark.parametrize(
+    ("m", "n", "k", "working"),
+    [(700, 300, 16, "f"), (2100, 41, 17, "f"), (300, 521, 52, "d"), (70, 13_000, 24, "d")],
+)
+def test_fused_products_across_panels_and_groups(kind, m, n, k, working):
+    # Small whole numbers multiply exactly, and NaN around the block shows any read beyond it.
+    rng, order = np.random.default_rng(m), "F" if kind == "compiled columns" else "C"
+    a = np.full((m + 9, n + 9), np.nan, order=order)[1 : m + 1, 2 : n + 2]
+    a[:] = rng.integers(-2, 3, (m, n))
+    block = KINDS[kind](a) if kind == "compiled sparse" else CompiledDenseBlock(a)
+    v, y = (rng.integers(-1, 2, (length, k)).astype(working) for length in (n, m))
+    shift, weights = rng.integers(-1, 2, n).astype(float), rng.integers(0, 3, m) ** 2.0
+    image = (a - shift) @ v
+    np.testing.assert_array_equal(block.times(v, shift=shift).data, image)
+    np.testing.assert_array_equal(block.adjoint_times(y, shift), (a - shift).T @ y)
+    product, squares = block.normal_times(v, shift, weights)
+    np.testing.assert_array_equal(product, (a - shift).T @ (weights[:, None] * image))
+    np.testing.assert_array_equal(squares, weights @ image**2)
+
+
+@pytest.mark.parametrize("kind", ["compiled rows", "compiled columns", "compiled sparse"])
+def test_rounding_in_a_long_adjoint_does_not_grow(kind):
+    """Added one after another, these terms are wrong by 10,000 roundings."""
+    a = np.tile([[0.1, 0], [0, 0.1]], (1 << 17, 1))
+    product = KINDS[kind](a).adjoint_times(np.ones((len(a), 8)))
+    np.testing.assert_allclose(product, 0.1 * (1 << 17), rtol=16 * np.finfo(float).eps)

@@ -19,6 +19,8 @@ from sketchla.kernels import blas
 
 #: Entries from which a result that was made on a device stays there.
 RESIDENT_FROM = 1 << 16
+#: Entries of a copy that stays in the second-level cache.
+_RUN_ENTRIES = 1 << 16
 
 
 def to_host_if_small(result: Array, order: Literal["F"] | None = None) -> Array:
@@ -110,6 +112,12 @@ class Block(ABC):
     ) -> Self:
         """Return diag(rows)·[A − shift, 1]·diag(columns), without the parts that are not given."""
 
+    def adjusted(
+        self, *, rows: Array | None = None, shift: Array | None = None, ones: bool = False
+    ) -> "Block":
+        """Return what `scaled` does in double precision, but perhaps as a view of this block."""
+        return self.scaled(double(self.dtype), rows=rows, shift=shift, ones=ones)
+
     @abstractmethod
     def row_squares(self) -> Array:
         """Return each row's squared norm in float64, with no guard against overflow."""
@@ -135,13 +143,17 @@ class Block(ABC):
 
         Sparse blocks add to the row `owed`, so that a pass makes their dense correction only once.
         """
-        self.scaled(dtype, shift=shift).add_gram(out, dtype)
+        for _, run in self.cached_runs():
+            run.scaled(dtype, shift=shift).add_gram(out, dtype)
 
     def shifted_sums(self, shift: Array) -> tuple[Array, Array]:
         """Return the sum and the squared norm of each column of A − shift, in double precision."""
-        shifted = self.scaled(double(self.dtype), shift=shift)
-        ones = np.ones((self.shape[0], 1), shifted.dtype, like=self.home)
-        return shifted.adjoint_times(ones)[:, 0].conj(), shifted.column_squares()
+        sums, squares = np.zeros(self.shape[1], double(self.dtype)), np.zeros(self.shape[1])
+        for _, run in self.cached_runs():
+            shifted = run.scaled(sums.dtype, shift=shift)
+            sums += np.asarray(shifted.entries_of(shifted, sums.dtype).sum(axis=0))
+            squares += shifted.column_squares()
+        return sums, squares
 
     @abstractmethod
     def add_cross(self, out: Array, other: "Block") -> None:
@@ -153,15 +165,12 @@ class Block(ABC):
 
     @abstractmethod
     def adjoint_times(self, vectors: Array, shift: Array | None = None) -> Array:
-        """Return Aᴴ·vectors in double precision, multiplied in the vectors' type.
-
-        The rounding does not grow with the number of rows.
-        """
+        """Return Aᴴ·vectors in the vectors' type. Its rounding does not grow with the rows."""
 
     def normal_times(
         self, vectors: Array, shift: Array | None = None, weights: Array | None = None
     ) -> tuple[Array, Array]:
-        """Return AᴴWA·V as `adjoint_times` does, and the squared column norms of √W·A·V.
+        """Return AᴴWA·V in V's type, and the squared column norms of √W·A·V.
 
         W is the diagonal matrix of the weights, which are not negative.
         """
@@ -203,6 +212,17 @@ class Block(ABC):
         """Return a block with the Gram matrix of the transpose, laid out for many passes."""
         return type(self)(self.data.T)  # type: ignore[call-arg]
 
+    def thin_product(
+        self, thin: Array, *, transposed: bool = False, norms: bool = True
+    ) -> tuple[Array, Any]:
+        """Return A·thin or Aᵀ·thin in double precision, and the `row_norms` if they are wanted."""
+        thin = thin.astype(double(np.result_type(self.dtype, thin.dtype)), copy=False)
+        if transposed:
+            product = self.adjoint_times(thin.conj()).conj()
+        else:
+            product = self.entries_of(self.times(thin), thin.dtype)
+        return product, self.row_norms() if norms else None
+
     def add_sparse_product(self, out: Array, matrix: Any) -> None:
         """out += A·matrix, for a CSR array."""
         out += self.dense(out.dtype) @ matrix
@@ -225,6 +245,10 @@ class Block(ABC):
         for start in range(0, self.shape[0], rows):
             span = slice(start, start + rows)
             yield span, self.take(span)
+
+    def cached_runs(self) -> Iterator[tuple[slice, Self]]:
+        """Cut the block into runs that are long enough for BLAS, and small enough to copy."""
+        return self.runs(max(512, _RUN_ENTRIES // (1 + self.shape[1])))
 
     def row_norms(self) -> Array:
         """Return each row's norm at any scale; it is not finite where the row is not."""

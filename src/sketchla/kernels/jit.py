@@ -53,15 +53,23 @@ def kernel(function: Kernel) -> Kernel:
     return compiled
 
 
-def inline(function: Kernel) -> Kernel:
-    """Compile a helper that only kernels call."""
+def _helper(function: Kernel, *, forceinline: bool) -> Kernel:
     try:
-        compiled: Kernel = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(
-            function
-        )
+        compile_lazily = numba.njit(forceinline=forceinline, no_cpython_wrapper=True, **_OPTIONS)
+        compiled: Kernel = compile_lazily(function)
     except Exception as error:
         raise CannotCompile from error
     return compiled
+
+
+def inline(function: Kernel) -> Kernel:
+    """Compile a helper that only kernels call."""
+    return _helper(function, forceinline=True)
+
+
+def subroutine(function: Kernel) -> Kernel:
+    """Compile a hot loop that only kernels call, and that needs all the registers to itself."""
+    return _helper(function, forceinline=False)
 
 
 def has_feature(name: str) -> bool:

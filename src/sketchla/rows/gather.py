@@ -8,7 +8,7 @@ import numpy as np
 from sketchla._checks import require_memory
 from sketchla._types import Array, DType
 from sketchla.kernels.block import Block
-from sketchla.kernels.dense.block import CompiledDenseBlock
+from sketchla.kernels.dense.compiled import CompiledDenseBlock
 from sketchla.kernels.fallback import first_that_runs
 from sketchla.rows import fold, threads
 from sketchla.rows.passes import collect

@@ -10,8 +10,10 @@ import numpy as np
 from sketchla._types import Array, DType
 from sketchla.kernels.blas import has_contiguous_rows
 from sketchla.kernels.block import Block
-from sketchla.kernels.dense.block import CompiledDenseBlock, DenseBlock, as_block
-from sketchla.kernels.sparse.block import CompiledSparseBlock, SparseBlock
+from sketchla.kernels.dense.block import DenseBlock, as_block
+from sketchla.kernels.dense.compiled import CompiledDenseBlock
+from sketchla.kernels.sparse.block import SparseBlock
+from sketchla.kernels.sparse.compiled import CompiledSparseBlock
 from sketchla.rows.casts import cast_remainders, is_wide_integer, stored_rounding, working_dtype
 from sketchla.rows.csr import canonical_csr, plain_csr
 from sketchla.rows.labels import Labels

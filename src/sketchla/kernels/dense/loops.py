@@ -31,42 +31,6 @@ PANEL_COLUMNS = 32
 _at = np.uint64
 
 
-@kernel
-def row_squares(a: Array, out: Array) -> None:
-    """out[i] = ‖a[i]‖²."""
-    m, n = a.shape
-    whole = n - n % LANES
-    for i in range(m):
-        tail = load(a, i, whole, n - whole)
-        squares = multiply(tail, tail)
-        for j in range(0, whole, LANES):
-            prefetch(a, i, j + 512)
-            v = load(a, i, j, LANES)
-            squares = fma(v, v, squares)
-        out[i] = total(squares)
-
-
-@inline
-def _add_squares(at: Array, j: int, columns: int, i: int, count: int, out: Array) -> None:
-    squares = load(out, 0, i, count)
-    for column in range(j, j + columns):
-        v = load(at, column, i, count)
-        squares = fma(v, v, squares)
-    store(out, 0, i, count, squares)
-
-
-@kernel
-def column_squares(at: Array, out: Array) -> None:
-    """out[0, i] += ‖at[:, i]‖²."""
-    n, m = at.shape
-    whole = m - m % LANES
-    for j in range(0, n, 4):
-        columns = min(4, n - j)
-        for i in range(0, whole, LANES):
-            _add_squares(at, j, columns, i, LANES, out)
-        _add_squares(at, j, columns, whole, m - whole, out)
-
-
 @inline
 def _dot4(a: Array, i: int, last: int, v: Array, c: int) -> tuple[float, float, float, float]:
     """Dot v[c] with four rows of a from i on; rows past `last` repeat it."""
@@ -130,7 +94,10 @@ def _flush(run: Array, high: Array, low: Array) -> None:
 def residual_by_rows(
     a: Array, b: Array, x: Array, run: Array, high: Array, low: Array, squares: Array
 ) -> None:
-    """high[c] + low[c] = aᵀr and squares[c] = ‖r‖², for r = b[:, c] − a·x[c], in one read."""
+    """high[c] + low[c] = aᵀr and squares[c] = ‖r‖², for r = b[:, c] − a·x[c], in one read.
+
+    An x without columns stands for zeros.
+    """
     m, n = a.shape
     last = m - 1
     ahead = 4 * (1 + 128 // max(n, 1))
@@ -138,7 +105,7 @@ def residual_by_rows(
         for c in range(x.shape[0]):
             run_squares = 0.0
             for i in range(start, min(start + _RUN, m), 4):
-                d0, d1, d2, d3 = _dot4(a, i, last, x, c)
+                d0, d1, d2, d3 = _dot4(a, i, last, x, c) if x.size else (0.0, 0.0, 0.0, 0.0)
                 r0 = b[i, c] - d0
                 r1 = b[i + 1, c] - d1 if i + 1 < m else 0.0
                 r2 = b[i + 2, c] - d2 if i + 2 < m else 0.0
@@ -163,7 +130,7 @@ def residual_by_columns(
         for c in range(x.shape[0]):
             for i in range(rows):
                 r[0, i] = b[start + i, c]
-            for j in range(0, n, 4):
+            for j in range(0, x.shape[1], 4):
                 w = x[c, j], x[c, min(j + 1, last)], x[c, min(j + 2, last)], x[c, min(j + 3, last)]
                 _axpy4(part, j, last, (-w[0], -w[1], -w[2], -w[3]), r, 0, 4)
             squares[c] += _dot4(r[:, :rows], 0, 0, r, 0)[0]

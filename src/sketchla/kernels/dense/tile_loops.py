@@ -5,20 +5,15 @@ store A·P before anyone can take its norms. Here the next rows arrive while the
 """
 
 from sketchla._types import Array
+from sketchla.kernels.dense.adjustment import Adjusted
 from sketchla.kernels.dense.loops import pack
+from sketchla.kernels.dense.norm_loops import add_column_squares, add_row_squares
+from sketchla.kernels.dense.packing import pack_adjusted
+from sketchla.kernels.dense.register_tile import MOST_LINES, TILE_HEIGHT, tile_product
 from sketchla.kernels.jit import inline, kernel
-from sketchla.kernels.simd import (
-    LANES,
-    TILE_BYTES,
-    TILE_HEIGHT,
-    add,
-    fma,
-    load,
-    splat,
-    store,
-    tile_product,
-    total,
-)
+from sketchla.kernels.simd import LANES, add, fma, load, store
+
+_WIDEST = (0,) * MOST_LINES
 
 
 @kernel
@@ -33,7 +28,15 @@ def image_squares(
         pack(part.T, rows)
         for end in range(k, 0, -TILE_HEIGHT):
             first, depth = max(end - TILE_HEIGHT, 0), end if upper else n
-            tile_product(rows[:depth], matrix[:, first:end], tile, part, ahead, done, steps, False)
+            tile_product(
+                rows[:depth],
+                matrix[:, first:end],
+                tile,
+                _WIDEST,
+                False,
+                (part, ahead, done, steps),
+                False,
+            )
             done += depth
             for i in range(0, width, LANES):
                 squares = load(out, 0, start + i, LANES)
@@ -53,35 +56,33 @@ def _add_tile(tile: Array, first: int, left: int, out: Array) -> None:
 
 
 @kernel
-def add_gram(a: Array, packs: Array, tile: Array, ahead: Array, out: Array) -> None:
-    """Add aᵀa to the lower triangle of `out`; each of `packs` holds a panel of columns."""
+def add_gram(
+    a: Adjusted, packs: Array, turned: Array, tile: Array, ahead: Array, out: Array
+) -> None:
+    """Add aᵀa to the lower triangle of `out`; each of `packs` holds a panel of columns.
+
+    A panel in Fortran order passes through `turned` on its way there.
+    """
     (m, n), (panels, rows, width) = a.shape, packs.shape
     steps = 1 + rows * (n + TILE_HEIGHT) * panels // (2 * TILE_HEIGHT)
     for start in range(0, m, rows):
-        part, done = a[start : start + rows], 0
+        height, done = min(rows, m - start), 0
+        part = a.stored[:, start:] if a.by_columns else a.stored[start:]
         for p in range(panels):
-            pack(part[:, p * width : (p + 1) * width], packs[p])
+            columns = min(width, n - p * width)
+            pack_adjusted(
+                a, start, p * width, height, columns, turned if a.by_columns else packs[p]
+            )
+            if a.by_columns:
+                pack(turned[:columns, :height].T, packs[p])
         for p in range(panels):
             for first in range(p * width, n, TILE_HEIGHT):
                 right = packs[first // width][:, first % width : first % width + TILE_HEIGHT]
-                tile_product(packs[p][: len(part)], right, tile, part, ahead, done, steps, False)
+                tile_product(
+                    packs[p][:height], right, tile, _WIDEST, False, (part, ahead, done, steps), True
+                )
                 done += rows
                 _add_tile(tile, first, p * width, out)
-
-
-@inline
-def _add_squares(a: Array, across: bool, squares: Array, first: int) -> None:
-    """Add the squares `across` or down contiguous rows to squares[0, first:]."""
-    m, n = a.shape
-    for line in range(0, m if across else n, 1 if across else LANES):
-        sums = splat(0.0)
-        for k in range(0, n if across else m, LANES if across else 1):
-            v = load(a, line, k, n - k) if across else load(a, k, line, n - line)
-            sums = fma(v, v, sums)
-        if across:
-            squares[0, first + line] += total(sums)
-        else:
-            store(squares, 0, first + line, LANES, add(load(squares, 0, first + line, LANES), sums))
 
 
 @kernel
@@ -92,14 +93,15 @@ def add_thin_product(
     patch: tuple[int, int],
     ahead: Array,
     out: Array,
-    across: bool,
+    by_rows: bool,
     squares: Array,
 ) -> None:
     """out += a·thin, or aᵀ·thin if `flipped`, for `thin` and `out` of whole tiles in float64.
 
-    The contiguous rows of a are read in patches of the given shape, and squared while in cache.
+    The contiguous rows of a are read in patches of the given shape, and squared while in cache:
+    along each row if `by_rows`, and else down the columns. Empty `squares` are skipped.
     """
-    (m, n), (height, width), wide = a.shape, patch, TILE_BYTES // 8
+    (m, n), (height, width), wide = a.shape, patch, MOST_LINES * LANES
     steps = height * width // TILE_HEIGHT * thin.shape[1] // wide
     for i in range(0, m, height):
         for j in range(0, n, width):
@@ -109,6 +111,11 @@ def add_thin_product(
                 left = thin[inner : inner + len(right), k:]
                 for c in range(0, right.shape[1], TILE_HEIGHT):
                     tile, columns = out[outer + c :, k:], right[:, c : c + TILE_HEIGHT]
-                    tile_product(left, columns, tile, part, ahead, done, steps, True)
+                    tile_product(
+                        left, columns, tile, _WIDEST, True, (part, ahead, done, steps), False
+                    )
                     done += len(right)
-            _add_squares(part, across, squares, i if across else j)
+            if squares.size and by_rows:
+                add_row_squares(part, squares[:, i:], 0)
+            elif squares.size:
+                add_column_squares(part, squares[:, j:], len(part))

@@ -6,11 +6,13 @@ import math
 import numpy as np
 
 from sketchla._types import FLOAT64, Array, DType
-from sketchla.kernels import fallback
+from sketchla.kernels import fallback, fused
 from sketchla.kernels.blas import has_contiguous_rows
+from sketchla.kernels.dense.adjustment import UNADJUSTED, Adjustment
+from sketchla.kernels.fused import LINE_BYTES, aligned
 
-_LINE = 64
 _GRAM_ROWS = 256
+_SWEPT_BYTES = 1 << 21
 #: Narrower blocks leave most of a tile empty; the packs of wider ones leave the cache.
 GRAM_COLUMNS = range(16, 700)
 IMAGE_COLUMNS = range(16, 2000)
@@ -28,32 +30,38 @@ def available() -> bool:
     return has_feature("avx512f")
 
 
-def aligned(dtype: DType, *shape: int) -> Array:
-    """Return zeros that start on a cache line."""
-    size = math.prod(shape) * dtype.itemsize
-    raw = np.zeros(size + _LINE, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _LINE)
+def gram_uses_blas(columns: int) -> bool:
+    """Tell whether the Gram matrix of this many columns is one BLAS call on every processor."""
+    return columns not in GRAM_COLUMNS
+
+
+def fuses_thin_products(dtype: DType) -> bool:
+    """Tell whether `Block.thin_product` reads a large dense block of this type only once."""
+    return dtype.kind != "c" and available()
 
 
 def _tile(dtype: DType) -> Array:
-    from sketchla.kernels.simd import TILE_BYTES, TILE_HEIGHT
+    from sketchla.kernels.dense.register_tile import MOST_LINES, TILE_HEIGHT
 
-    return aligned(dtype, TILE_HEIGHT, TILE_BYTES // dtype.itemsize)
+    return aligned(dtype, TILE_HEIGHT, MOST_LINES * LINE_BYTES // dtype.itemsize)
 
 
 @functools.lru_cache(32)
-def _line_offsets(shape: tuple[int, int], strides: tuple[int, int], itemsize: int) -> Array:
-    # A short run is used up in less time than memory takes to answer.
-    distance = shape[0] * (1 + 1500 // (math.prod(shape) + 1)) * strides[0]
+def _line_offsets(
+    shape: tuple[int, int], strides: tuple[int, int], itemsize: int, distance: int
+) -> Array:
+    """Return the byte offsets of the cache lines of a matrix that starts at this distance."""
     outer = int(strides[0] < strides[1])
-    within = np.arange(0, shape[1 - outer] * itemsize + _LINE - 1, _LINE)
+    within = np.arange(0, shape[1 - outer] * itemsize + LINE_BYTES - 1, LINE_BYTES)
     lines: Array = (distance + strides[outer] * np.arange(shape[outer])[:, None] + within).ravel()
     return lines
 
 
 def _next_lines(run: Array) -> Array:
     """Return the byte offsets, from a run of rows, of the cache lines of a coming run."""
-    return _line_offsets(run.shape, run.strides, run.itemsize)
+    # A short run is used up in less time than memory takes to answer.
+    distance = len(run) * (1 + 1500 // (run.size + 1)) * run.strides[0]
+    return _line_offsets(run.shape, run.strides, run.itemsize, distance)
 
 
 def image_squares(a: Array, matrix: Array, upper: bool) -> Array:
@@ -67,25 +75,74 @@ def image_squares(a: Array, matrix: Array, upper: bool) -> Array:
     return out[0, :m]
 
 
-def add_gram(out: Array, a: Array, dtype: DType) -> None:
+def add_gram(out: Array, a: Array, dtype: DType, adjustment: Adjustment = UNADJUSTED) -> None:
     """Add aᵀa, multiplied in `dtype`, to the upper triangle of a Fortran-order array."""
     from sketchla.kernels.dense import tile_loops as loops
 
-    n, tile, rows = a.shape[1], _tile(dtype), _GRAM_ROWS
-    packs = aligned(dtype, -(-n // tile.shape[1]), rows, tile.shape[1])
-    loops.add_gram(a, packs, tile, _next_lines(a[:rows]), out.T)
+    tile, rows = _tile(dtype), _GRAM_ROWS
+    width = tile.shape[1]
+    packs, turned = (
+        aligned(dtype, -(-len(out) // width), rows, width),
+        aligned(dtype, width, rows + 16),
+    )
+    loops.add_gram(adjustment.of(a), packs, turned, tile, _next_lines(a[:rows]), out.T)
+
+
+def adjusted_copy(a: Array, adjustment: Adjustment, dtype: DType) -> Array:
+    """Return the adjusted entries, in a's memory order."""
+    from sketchla.kernels.dense import packing
+
+    adjusted = adjustment.of(a)
+    lines, length = adjusted.shape[:: -1 if adjusted.by_columns else 1]
+    out = np.empty((lines, length + -length % 8), dtype)
+    packing.copy_adjusted(adjusted, out)
+    return out[:, :length].T if adjusted.by_columns else out[:, :length]
+
+
+def multiply(
+    a: Array,
+    adjustment: Adjustment,
+    vectors: Array | None,
+    targets: Array | None,
+    weights: Array | None,
+    *,
+    adjoint: bool,
+) -> tuple[Array, Array]:
+    """Run the loop of `kernels/fused.py`, and return its `results`."""
+    from sketchla.kernels.dense import fused_loop as loop
+    from sketchla.kernels.dense.register_tile import MOST_LINES
+
+    adjusted, leading = adjustment.of(a), fused.leading(vectors, targets)
+    dtype, n = leading.dtype, adjusted.shape[1]
+    lines, groups = fused.line_groups(leading.shape[1], dtype, MOST_LINES)
+    width = lines * groups * LINE_BYTES // dtype.itemsize
+    given = fused.operands(adjusted.shape, width, vectors, targets, weights, adjoint)
+    # Each panel sweeps V and the sums, so large ones call for more rows in a panel.
+    taller = not adjusted.by_columns and n * width * dtype.itemsize > _SWEPT_BYTES
+    patch = loop.PATCH_LINES * (1 + taller), loop.PATCH_BYTES // dtype.itemsize
+    rows, columns = patch[:: -1 if adjusted.by_columns else 1]
+    packs = aligned(
+        dtype, -(-n // columns) if adjoint else 1, patch[0], loop.PITCH // dtype.itemsize
+    )
+    products, images = aligned(dtype, 2, rows, width)
+    stored = adjusted.stored[: patch[0], : patch[1]]
+    ahead = _line_offsets(stored.shape, stored.strides, a.itemsize, 0)
+    loop.multiply(adjusted, given, (0,) * lines, packs, products, images, ahead)
+    return fused.results(given, n)
 
 
 @functools.lru_cache(32)
 def _patch_lines(patch: tuple[int, int], length: int, step: int, itemsize: int) -> Array:
     """Return the offsets of a coming patch: further along long rows, or below on short ones."""
-    lines = step * np.arange(patch[0])[:, None] + np.arange(0, patch[1] * itemsize, _LINE)
+    lines = step * np.arange(patch[0])[:, None] + np.arange(0, patch[1] * itemsize, LINE_BYTES)
     if length * itemsize < 5000:
         return (lines + patch[0] * step).ravel()
     return (lines + 2 * patch[1] * itemsize).ravel("F")
 
 
-def thin_product(a: Array, thin: Array, transposed: bool) -> tuple[Array, Array]:
+def thin_product(
+    a: Array, thin: Array, transposed: bool, norms: bool = True
+) -> tuple[Array, Array]:
     """Return a·thin or aᵀ·thin in float64, and a's squared row norms, from one read of a."""
     from sketchla.kernels.dense import tile_loops as loops
 
@@ -95,12 +152,11 @@ def thin_product(a: Array, thin: Array, transposed: bool) -> tuple[Array, Array]
     width = k + -k % THIN_COLUMNS
     out = aligned(FLOAT64, length + 8, width)
     if k < width or not (thin.dtype == FLOAT64 and thin.flags.c_contiguous):
-        given, thin = thin, aligned(FLOAT64, len(thin), width)
-        thin[:, :k] = given
-    patch, squares = (32, 64) if flipped else (8, 128), np.zeros((1, len(a) + 8))
+        thin = fused.padded(thin.astype(FLOAT64, copy=False), width)
+    patch, squares = (32, 64) if flipped else (8, 128), np.zeros((1, len(a) * norms))
     ahead = _patch_lines(patch, stored.shape[1], stored.strides[0], a.itemsize)
     loops.add_thin_product(stored, flipped, thin, patch, ahead, out, by_rows, squares)
-    return out[:length, :k], squares[0, : len(a)]
+    return out[:length, :k], squares[0]
 
 
 def add_sketch(out: Array, a: Array, targets: Array, values: Array) -> None:

@@ -1,6 +1,6 @@
 """Blocks on a PyTorch device. The rows stay there, and so do results with one entry for each."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -191,7 +191,7 @@ class TensorBlock(Block):
     def adjoint_times(self, vectors: Array, shift: Array | None = None) -> Array:
         dtype = self._product_type(vectors.dtype)
         product = self._adjoint(self._shifted(dtype, shift), self._upload(vectors, dtype))
-        return product.astype(double(dtype), copy=False)
+        return product.astype(vectors.dtype, copy=False)
 
     def residual(self, b: Block | None, x: Array) -> tuple[Array, Array]:
         a = self._as(x.dtype)
@@ -199,6 +199,10 @@ class TensorBlock(Block):
         if b:
             r += self._tensor_of(b, x.dtype)
         return self._adjoint(a, r), to_host(squares(r, 0))
+
+    def cached_runs(self) -> Iterator[tuple[slice, Self]]:
+        # A pass has sized the block for copies, and each run would cost launches.
+        return self.runs(self.shape[0])
 
     def qr_rows(self) -> int:
         # A GPU adds in trees, so it can bear the long runs that it needs for speed.

@@ -1,4 +1,4 @@
-"""Sparse blocks: SciPy throughout, and compiled loops for large input."""
+"""Sparse blocks whose primitives are SciPy's. `compiled.py` has those for large input."""
 
 import copy
 import functools
@@ -10,9 +10,7 @@ from scipy import sparse
 
 from sketchla._types import FLOAT64, Array, DType, double
 from sketchla.kernels.block import Block, squared_norms
-from sketchla.kernels.dense.block import CompiledDenseBlock, DenseBlock, sketch_matrix
-from sketchla.kernels.dense.tiles import aligned
-from sketchla.kernels.fallback import falls_back
+from sketchla.kernels.dense.block import DenseBlock, sketch_matrix
 
 # Above this share of stored entries, BLAS on a dense tile beats sparse outer products.
 _DENSE_ENOUGH = 0.15
@@ -183,7 +181,15 @@ class SparseBlock(Block):
         return self._dense_kind(product)
 
     def adjoint_times(self, vectors: Array, shift: Array | None = None) -> Array:
-        vectors = vectors.astype(double(vectors.dtype), copy=False)
+        wide = vectors.astype(double(vectors.dtype), copy=False)
+        product = self._unshifted_adjoint(wide)
+        if shift is not None and shift.ndim == 1:
+            product -= np.outer(shift.conj(), np.asfortranarray(wide).sum(axis=0))
+        elif shift is not None:
+            product -= shift.conj().T @ wide
+        return product.astype(vectors.dtype, copy=False)
+
+    def _unshifted_adjoint(self, vectors: Array) -> Array:
         by_column = self.data.tocsc()
         filled = np.flatnonzero(np.diff(by_column.indptr))
         product = np.zeros((self.shape[1], vectors.shape[1]), vectors.dtype)
@@ -191,10 +197,6 @@ class SparseBlock(Block):
             # `reduceat` adds pairwise, which SciPy's product does not.
             terms = by_column.data.conj() * vectors[by_column.indices, c]
             product[filled, c] = np.add.reduceat(terms, by_column.indptr[filled])
-        if shift is not None and shift.ndim == 1:
-            product -= np.outer(shift.conj(), vectors.sum(axis=0))
-        elif shift is not None:
-            product -= shift.conj().T @ vectors
         return product
 
     def residual(self, b: Block | None, x: Array) -> tuple[Array, Array]:
@@ -202,89 +204,3 @@ class SparseBlock(Block):
         if b:
             r += b.dense(x.dtype)
         return self.adjoint_times(r), squared_norms(r)
-
-
-@falls_back
-class CompiledSparseBlock(SparseBlock):
-    """A sparse block whose hot primitives run as compiled loops."""
-
-    _dense_kind = CompiledDenseBlock
-
-    @property
-    def _arrays(self) -> tuple[Array, Array, Array]:
-        return self.data.indptr, self.data.indices, self.data.data
-
-    def row_squares(self) -> Array:
-        from sketchla.kernels.sparse import loops
-
-        out = np.empty(self.shape[0])
-        loops.row_squares(self.data.indptr, self.data.data, out)
-        return out
-
-    def column_squares(self) -> Array:
-        from sketchla.kernels.sparse import loops
-
-        out = np.zeros(self.shape[1])
-        loops.column_squares(self.data.indices, self.data.data, out)
-        return out
-
-    def add_sketch(self, out: Array, targets: Array, values: Array) -> None:
-        from sketchla.kernels.sparse import loops
-
-        loops.scatter_rows(*self._arrays, targets, values, out)
-
-    def _add_outer_products(self, out: Array, other: SparseBlock, *, lower: bool) -> None:
-        from sketchla.kernels.sparse import loops
-
-        right = other.data.indptr, other.data.indices, other.data.data
-        loops.add_outer_products(self._arrays, right, lower, out)
-
-    def add_sparse_product(self, out: Array, matrix: sparse.csr_array) -> None:
-        from sketchla.kernels.sparse import loops
-
-        loops.add_product(self._arrays, (matrix.indptr, matrix.indices, matrix.data), out)
-
-    def residual(self, b: Block | None, x: Array) -> tuple[Array, Array]:
-        from sketchla.kernels.sparse import loops
-
-        n, k = self.shape[1], x.shape[1]
-        # Without b the sums do not cancel, and short ones then need no compensation.
-        plain = b is None and self.data.nnz < 512 * n
-        if k > 1 and x.dtype.kind != "c":
-            return self._residual_in_lanes(b, x, plain)
-        targets = b.dense(double(x.dtype)).T if b else np.zeros((k, 0), x.dtype)
-        sums, squares = np.zeros((k, n, 1 if plain else 2), x.dtype), np.empty(k)
-        for c in range(k):
-            vectors = np.ascontiguousarray(targets[c]), np.ascontiguousarray(x[:, c])
-            squares[c] = loops.residual(*self._arrays, *vectors, sums[c])
-        return (sums[:, :, 0] if plain else sums[:, :, 0] + sums[:, :, 1]).T, squares
-
-    def adjoint_times(self, vectors: Array, shift: Array | None = None) -> Array:
-        if shift is not None:
-            return super().adjoint_times(vectors, shift)
-        zeros = np.zeros((self.shape[1], vectors.shape[1]), double(vectors.dtype))
-        return self.residual(DenseBlock(vectors), zeros)[0]
-
-    def _residual_in_lanes(self, b: Block | None, x: Array, plain: bool) -> tuple[Array, Array]:
-        from sketchla.kernels import simd
-        from sketchla.kernels.sparse import loops
-
-        (n, k), lanes = x.shape, simd.LANES
-        targets = np.ascontiguousarray(b.dense(x.dtype)) if b else np.zeros((self.shape[0], 0))
-        adjoint, squares = np.empty((n, k)), np.empty((1, k + lanes))
-        for first in range(0, k, lanes):
-            own, count = slice(first, first + lanes), min(lanes, k - first)
-            panel, sums = aligned(x.dtype, n, lanes), aligned(x.dtype, n, lanes * (2 - plain))
-            panel[:, :count] = x[:, own]
-            loops.residual_lanes(*self._arrays, targets[:, own], panel, sums, squares[:, first:])
-            adjoint[:, own] = sums[:, :count]
-            if not plain:
-                adjoint[:, own] += sums[:, lanes : lanes + count]
-        return adjoint, squares[0, :k]
-
-    def quadratic_forms(self, matrix: Array) -> Array:
-        from sketchla.kernels.sparse import loops
-
-        out = np.empty(self.shape[0])
-        loops.quadratic_forms(*self._arrays, matrix, out)
-        return out

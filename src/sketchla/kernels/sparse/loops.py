@@ -4,7 +4,7 @@ import numpy as np
 
 from sketchla._types import Array
 from sketchla.kernels.jit import kernel
-from sketchla.kernels.simd import LANES, add, fma, load, prefetch, splat, store, subtract
+from sketchla.kernels.simd import prefetch
 
 # An unsigned index spares Numba's test for a negative one, which costs a third of these loops.
 _at = np.uint64
@@ -28,6 +28,17 @@ def column_squares(columns: Array, data: Array, out: Array) -> None:
     for p in range(data.size):
         re, im = np.float64(data[p].real), np.float64(data[p].imag)
         out[_at(columns[p])] += re * re + im * im
+
+
+@kernel
+def shifted_column_sums(columns: Array, data: Array, out: Array) -> None:
+    """out[j, :3] += the sum, the squares and the count of column j's entries less out[j, 3]."""
+    for p in range(_at(data.size)):
+        j = _at(columns[p])
+        value = data[p] - out[j, 3]
+        out[j, 0] += value
+        out[j, 1] += value * value
+        out[j, 2] += 1
 
 
 @kernel
@@ -77,12 +88,12 @@ def add_product(left: tuple[Array, Array, Array], right: tuple[Array, ...], out:
 def residual(starts: Array, columns: Array, data: Array, b: Array, x: Array, sums: Array) -> float:
     """Add Aᴴr to sums[:, 0] for r = b − Ax, and any rounding to sums[:, 1]; return ‖r‖².
 
-    An empty b stands for zeros.
+    An empty b or x stands for zeros.
     """
     squares = 0.0
     for i in range(starts.size - 1):
         first, end = _at(starts[i]), _at(starts[i + 1])
-        r, rest = b[i] if b.size else x.dtype.type(0), first
+        r, rest = b[i] if b.size else x.dtype.type(0), first if x.size else end
         # A long row is added in fours, so that each addition need not wait for the last.
         while end - first > _LONG_ROW and rest + _at(4) <= end:
             q, s, t, u = rest, rest + _at(1), rest + _at(2), rest + _at(3)
@@ -103,29 +114,6 @@ def residual(starts: Array, columns: Array, data: Array, b: Array, x: Array, sum
             sums[j, 0] = after
             sums[j, 1] += term - (after - before)
     return squares
-
-
-@kernel
-def residual_lanes(
-    starts: Array, columns: Array, data: Array, b: Array, x: Array, sums: Array, squares: Array
-) -> None:
-    """The same for real entries and a vector of right-hand sides. Rounding follows each sum."""
-    total = splat(0.0)
-    for i in range(starts.size - 1):
-        first, end = _at(starts[i]), _at(starts[i + 1])
-        r = load(b, i, 0, b.shape[1])
-        for p in range(first, end):
-            r = fma(splat(-data[p]), load(x, columns[p], 0, LANES), r)
-        total = fma(r, r, total)
-        for p in range(first, end):
-            j, value = columns[p], splat(data[p])
-            before = load(sums, j, 0, LANES)
-            after = fma(value, r, before)
-            store(sums, j, 0, LANES, after)
-            if sums.shape[1] > LANES:
-                lost = fma(value, r, subtract(before, after))
-                store(sums, j, LANES, LANES, add(load(sums, j, LANES, LANES), lost))
-    store(squares, 0, 0, LANES, total)
 
 
 @kernel

@@ -1,0 +1,69 @@
+"""A shift, row factors and a column of ones that the kernels apply as they load a real block."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sketchla._types import FLOAT64, Array
+from sketchla.kernels.blas import has_contiguous_rows
+from sketchla.kernels.fused import frozen
+
+#: Kernels read whole vectors, so what they read for each row or column has this many more entries.
+_PADDING = 8
+_ONES, _ZEROS = frozen(np.ones((1, _PADDING)), FLOAT64), frozen(np.zeros((1, _PADDING)), FLOAT64)
+
+
+class Adjusted(NamedTuple):
+    """The matrix with entries (a[i, j] − shift[j])·factors[i] + offsets[i], as kernels take it.
+
+    The three vectors are matrices of one row. Beyond its last column, a counts as zero.
+    """
+
+    #: a, or its transpose if it is held `by_columns`; either way the rows are contiguous.
+    stored: Array
+    by_columns: bool
+    shape: tuple[int, int]
+    shift: Array
+    factors: Array
+    offsets: Array
+    #: 1, or 0 if the first few factors and offsets serve for all rows.
+    step: int
+
+
+class Adjustment(NamedTuple):
+    """Turns A into diag(rows)·[A − shift, 1], as `Block.scaled` does."""
+
+    shift: Array | None = None
+    rows: Array | None = None
+    ones: bool = False
+
+    def take(self, span: slice) -> "Adjustment":
+        """Return the adjustment of some of the rows."""
+        shift = self.shift[span] if self.shift is not None and self.shift.ndim == 2 else self.shift
+        return Adjustment(shift, None if self.rows is None else self.rows[span], self.ones)
+
+    def of(self, a: Array) -> Adjusted:
+        """Lay out the adjusted matrix for a kernel."""
+        (m, n), by_columns = a.shape, not has_contiguous_rows(a) or a.shape[1] == 1
+        by_columns = by_columns and has_contiguous_rows(a.T)
+        # A column of ones is a column of zeros less a shift of −1.
+        shift = np.zeros((1, n + 1 + _PADDING))
+        shift[0, n] = -1
+        factors, offsets, row_shift = _ONES, _ZEROS, None
+        if self.shift is not None and self.shift.ndim == 2:
+            assert not self.ones
+            row_shift = self.shift[:, 0]
+        elif self.shift is not None:
+            shift[0, :n] = self.shift
+        varies = self.rows is not None or row_shift is not None
+        if varies:
+            factors, offsets = np.zeros((2, 1, m + _PADDING))
+            factors[0, :m] = 1 if self.rows is None else self.rows
+            if row_shift is not None:
+                offsets[0, :m] = -row_shift * factors[0, :m]
+        stored = a.T if by_columns else a
+        per_row = frozen(factors, FLOAT64), frozen(offsets, FLOAT64)
+        return Adjusted(stored, by_columns, (m, n + self.ones), shift, *per_row, int(varies))
+
+
+UNADJUSTED = Adjustment()

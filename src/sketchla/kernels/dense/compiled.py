@@ -1,0 +1,248 @@
+"""Large dense blocks, whose memory-bound primitives run as compiled loops."""
+
+import functools
+from typing import Any, Self
+
+import numpy as np
+
+from sketchla._types import FLOAT64, Array, DType, double, real
+from sketchla.kernels import blas, fused
+from sketchla.kernels.block import Block
+from sketchla.kernels.dense import tiles
+from sketchla.kernels.dense.adjustment import UNADJUSTED, Adjustment
+from sketchla.kernels.dense.block import CACHE_BYTES, DenseBlock
+from sketchla.kernels.fallback import falls_back, first_that_runs
+
+_PANEL_BYTES = 1 << 22
+#: With more right-hand sides than this, the loop for one at a time loses to tiles, or to BLAS.
+_ONE_BY_ONE_UP_TO, _ONE_BY_ONE_WITHOUT_TILES = 2, 6
+
+
+def _as_real(a: Array) -> Array:
+    """View a matrix with contiguous rows as real, with twice the columns if it is complex."""
+    return a.view(real(a.dtype))
+
+
+def _adjusted_by_numpy(a: Array, adjustment: Adjustment, dtype: DType) -> Array:
+    return DenseBlock(a).scaled(dtype, **adjustment._asdict()).data
+
+
+@falls_back
+class CompiledDenseBlock(DenseBlock):
+    """A dense block that may stand for `stored` with an `adjustment`.
+
+    Products and Gram matrices adjust the entries as they load them. The other primitives use
+    `data`, which is then a copy that is made when it is first needed.
+    """
+
+    def __init__(self, data: Array, adjustment: Adjustment = UNADJUSTED) -> None:
+        if 1 in data.shape and data.flags.forc:
+            # NumPy leaves the stride along an axis of length 1 arbitrary.
+            data = data.ravel().reshape(data.shape, order="F" if data.shape[1] == 1 else "C")
+        if not (blas.has_contiguous_rows(data) or blas.has_contiguous_rows(data.T)):
+            data = np.array(data, order="F" if abs(data.strides[0]) < abs(data.strides[1]) else "C")
+        self.stored, self.adjustment = data, adjustment
+        self.shape = len(data), data.shape[1] + adjustment.ones
+        self.dtype = data.dtype if adjustment is UNADJUSTED else FLOAT64
+        if adjustment is UNADJUSTED:
+            self.data = data
+
+    @functools.cached_property
+    def data(self) -> Array:  # type: ignore[override]
+        return self._adjusted_copy(FLOAT64)
+
+    @property
+    def by_columns(self) -> bool:
+        return blas.has_contiguous_rows(self.stored.T)
+
+    def adjusted(
+        self, *, rows: Array | None = None, shift: Array | None = None, ones: bool = False
+    ) -> Block:
+        if self.dtype.kind == "c" or not self.stored.size or not tiles.available():
+            return super().adjusted(rows=rows, shift=shift, ones=ones)
+        return type(self)(self.data, Adjustment(shift, rows, ones))
+
+    def take(self, rows: Array | slice) -> Self:
+        if self.adjustment is UNADJUSTED or not isinstance(rows, slice):
+            return super().take(rows)
+        return type(self)(self.stored[rows], self.adjustment.take(rows))
+
+    def dense(self, dtype: DType) -> Array:
+        if "data" in vars(self):
+            return super().dense(dtype)
+        return self._adjusted_copy(real(dtype)).astype(dtype, copy=False)
+
+    def _adjusted_copy(self, dtype: DType) -> Array:
+        operands = self.stored, self.adjustment, dtype
+        copy: Array = first_that_runs(tiles.adjusted_copy, _adjusted_by_numpy, *operands)
+        return copy
+
+    def _is_copied_for(self, dtype: DType) -> bool:
+        return self.adjustment is not UNADJUSTED or dtype != self.dtype
+
+    def row_squares(self) -> Array:
+        from sketchla.kernels.dense import norm_loops
+
+        m = self.shape[0]
+        if not self.by_columns:
+            out = np.zeros((1, m))
+            norm_loops.row_squares(_as_real(self.data), out)
+            return out[0]
+        at = _as_real(self.data.T)
+        parts = np.zeros((1, at.shape[1]))
+        norm_loops.column_squares(at, parts)
+        return parts[0] if at.shape[1] == m else parts[0, ::2] + parts[0, 1::2]
+
+    def gather_into(self, out: Array, rows: Array, factors: Array, part: int, parts: int) -> None:
+        """Fill one contiguous part of out = diag(factors)·A[rows], which is in A's memory order."""
+        from sketchla.kernels.dense import loops
+
+        length = out.shape[self.by_columns]
+        own = slice(length * part // parts, length * (part + 1) // parts)
+        if self.by_columns:
+            loops.gather_columns(self.data.T[own], rows, factors, out.T[own])
+        else:
+            loops.gather_rows(_as_real(self.data), rows[own], factors[own], _as_real(out[own]))
+
+    def column_squares(self) -> Array:
+        return type(self)(self.data.T).row_squares()
+
+    def add_sketch(self, out: Array, targets: Array, values: Array) -> None:
+        from sketchla.kernels.dense import loops
+
+        if out.dtype.kind != self.dtype.kind:
+            self.scaled(out.dtype).add_sketch(out, targets, values)
+            return
+        (m, n), transposes = self.shape, self.by_columns and self.shape[1] > 1
+        # A cached panel pays if each row of the output is added to several times.
+        visits = m * len(targets) / len(out)
+        if transposes and (self.dtype.kind == "c" or visits < 1):
+            for span, tile in self.runs(1 + _PANEL_BYTES // (n * self.dtype.itemsize)):
+                copy = np.empty(tile.shape, self.dtype)
+                tile.copy_into(copy)
+                type(self)(copy).add_sketch(out, targets[:, span], values[:, span])
+        elif transposes:
+            tiles.add_sketch(out, self.data, targets, values)
+        elif n >= 64 and len(targets) > 1 and visits >= 8 and out.nbytes > 2 * CACHE_BYTES:
+            tiles.add_sketch(_as_real(out), _as_real(self.data), targets, values)
+        else:
+            loops.scatter_rows(_as_real(self.data), targets, values, _as_real(out))
+
+    def _suits_tiles(self, dtype: DType, columns: range | None = None) -> bool:
+        is_real = "c" not in (self.dtype.kind, dtype.kind)
+        fits = self.stored.size > 0 and (columns is None or self.shape[1] in columns)
+        return is_real and fits and tiles.available()
+
+    def add_gram(self, out: Array, dtype: DType) -> None:
+        if not (out.dtype == FLOAT64 and self._suits_tiles(dtype, tiles.GRAM_COLUMNS)):
+            super().add_gram(out, dtype)
+            return
+        part = np.zeros_like(out)
+        tiles.add_gram(part, self.stored, dtype, self.adjustment)
+        out += part
+
+    def add_shifted_gram(self, out: Array, dtype: DType, shift: Array, owed: Array) -> None:
+        if self._suits_tiles(dtype):
+            self.adjusted(shift=shift).add_gram(out, dtype)
+        else:
+            super().add_shifted_gram(out, dtype, shift, owed)
+
+    def shifted_sums(self, shift: Array) -> tuple[Array, Array]:
+        from sketchla.kernels.dense import norm_loops
+
+        if self.dtype.kind == "c" or not self.stored.size:
+            return super().shifted_sums(shift)
+        out, shifts = np.zeros((2, len(shift))), fused.frozen(shift[None], FLOAT64)
+        if self.by_columns:
+            norm_loops.shifted_row_sums(self.data.T, shifts, out)
+        else:
+            norm_loops.shifted_column_sums(self.data, shifts, out)
+        return out[0], out[1]
+
+    def image_squares(self, matrix: Array, *, upper: bool = False) -> Array:
+        if self._suits_tiles(matrix.dtype, tiles.IMAGE_COLUMNS):
+            return tiles.image_squares(self.data, np.asfortranarray(matrix), upper)
+        return super().image_squares(matrix, upper=upper)
+
+    def thin_product(
+        self, thin: Array, *, transposed: bool = False, norms: bool = True
+    ) -> tuple[Array, Any]:
+        if not self._suits_tiles(thin.dtype):
+            return super().thin_product(thin, transposed=transposed, norms=norms)
+        product, squares = tiles.thin_product(self.data, thin, transposed, norms)
+        return product, self._guarded_norms(squares) if norms else None
+
+    def _fuses(self, vectors: Array) -> bool:
+        return 0 < vectors.shape[1] <= fused.MOST_VECTORS and self._suits_tiles(vectors.dtype)
+
+    def _goes_one_by_one(self, vectors: Array, shift: Array | None = None) -> bool:
+        """Tell whether to multiply by one vector at a time, in double precision."""
+        most = _ONE_BY_ONE_UP_TO if self._fuses(vectors) else _ONE_BY_ONE_WITHOUT_TILES
+        plain = shift is None and self.adjustment is UNADJUSTED and self.stored.size > 0
+        pairs = vectors.dtype.kind != "c" or (self.dtype.kind == "c" and not self.by_columns)
+        return plain and pairs and 0 < vectors.shape[1] <= most
+
+    def _fused(self, shift: Array | None, *operands: Any, adjoint: bool) -> tuple[Array, Array]:
+        if shift is None:
+            return tiles.multiply(self.stored, self.adjustment, *operands, adjoint=adjoint)
+        return tiles.multiply(self.data, Adjustment(shift), *operands, adjoint=adjoint)
+
+    def times(self, matrix: Array, *, upper: bool = False, shift: Array | None = None) -> Block:
+        by_blas = matrix.shape[1] == 1 and shift is None and not self._is_copied_for(matrix.dtype)
+        if upper or by_blas or not self._fuses(matrix):
+            return super().times(matrix, upper=upper, shift=shift)
+        return type(self)(self._fused(shift, matrix, None, None, adjoint=False)[0])
+
+    def adjoint_times(self, vectors: Array, shift: Array | None = None) -> Array:
+        if self._goes_one_by_one(vectors, shift):
+            nothing = np.empty((0, vectors.shape[1]), double(vectors.dtype))
+            return self._residual_one_by_one(DenseBlock(vectors), nothing)[0].astype(vectors.dtype)
+        if self._fuses(vectors):
+            return self._fused(shift, None, vectors, None, adjoint=True)[0]
+        return super().adjoint_times(vectors, shift)
+
+    def normal_times(
+        self, vectors: Array, shift: Array | None = None, weights: Array | None = None
+    ) -> tuple[Array, Array]:
+        if weights is None and self._goes_one_by_one(vectors, shift):
+            product, squares = self.residual(None, -vectors.astype(double(vectors.dtype)))
+            return product.astype(vectors.dtype, copy=False), squares
+        if self._fuses(vectors):
+            return self._fused(shift, vectors, None, weights, adjoint=True)
+        return super().normal_times(vectors, shift, weights)
+
+    def residual(self, b: Block | None, x: Array) -> tuple[Array, Array]:
+        if self._goes_one_by_one(x):
+            return self._residual_one_by_one(b, x)
+        if self._fuses(x):
+            return self._fused(None, -x, b.dense(x.dtype) if b else None, None, adjoint=True)
+        return super().residual(b, x)
+
+    def _residual_one_by_one(self, b: Block | None, x: Array) -> tuple[Array, Array]:
+        """An x without rows stands for zeros."""
+        m, (n, k), is_complex = self.shape[0], x.shape, x.dtype.kind == "c"
+        targets = b.dense(double(self.dtype)) if b else np.broadcast_to(x[:1] * 0, (m, k))
+        if not is_complex:
+            return self._real_residual(self.data, targets, x.T)
+        # Seen as real, the rows give Re(Ax) against conj(x) and Im(Ax) against i·conj(x).
+        pairs = np.stack([x.T.conj(), 1j * x.T.conj()], axis=1).reshape(2 * k, n)
+        targets, pairs = (_as_real(np.ascontiguousarray(part)) for part in (targets, pairs))
+        sums, squares = self._real_residual(_as_real(self.data), targets, pairs)
+        conjugates = sums[::2] - 1j * sums[1::2]
+        return conjugates[:, ::2] + 1j * conjugates[:, 1::2], squares[::2] + squares[1::2]
+
+    def _real_residual(self, a: Array, b: Array, xt: Array) -> tuple[Array, Array]:
+        from sketchla.kernels.dense import loops
+
+        k, n = len(xt), a.shape[1]
+        run, high, low = np.zeros((3, k, n // 8 * 8 + 8))
+        squares = np.zeros(k)
+        b = b.view()
+        b.flags.writeable = False  # one compiled version, with or without a right-hand side
+        operands = b, np.ascontiguousarray(xt), run, high, low, squares
+        if self.by_columns:
+            tile = 256 if n < 8 else 512
+            loops.residual_by_columns(a.T, *operands, np.zeros((1, tile + 8)))
+        else:
+            loops.residual_by_rows(a, *operands)
+        return (high + low)[:, :n].T, squares

@@ -1,0 +1,166 @@
+"""Large sparse blocks, whose hot primitives run as compiled loops."""
+
+import numpy as np
+from scipy import sparse
+
+from sketchla._types import FLOAT64, Array, double
+from sketchla.kernels import blas, fused
+from sketchla.kernels.block import Block
+from sketchla.kernels.dense.compiled import CompiledDenseBlock
+from sketchla.kernels.fallback import falls_back
+from sketchla.kernels.sparse.block import SparseBlock
+
+#: Rows of A·V that are made before they are multiplied back, and cache lines in each.
+_RUN_ROWS, _MOST_LINES = 32, 4
+#: A larger group of vectors, with its sums, slows each thread more than another read of A would.
+_GROUP_BYTES = 3 << 20
+
+
+@falls_back
+class CompiledSparseBlock(SparseBlock):
+    """A sparse block whose hot primitives run as compiled loops."""
+
+    _dense_kind = CompiledDenseBlock
+
+    @property
+    def _arrays(self) -> tuple[Array, Array, Array]:
+        return self.data.indptr, self.data.indices, self.data.data
+
+    def row_squares(self) -> Array:
+        from sketchla.kernels.sparse import loops
+
+        out = np.empty(self.shape[0])
+        loops.row_squares(self.data.indptr, self.data.data, out)
+        return out
+
+    def column_squares(self) -> Array:
+        from sketchla.kernels.sparse import loops
+
+        out = np.zeros(self.shape[1])
+        loops.column_squares(self.data.indices, self.data.data, out)
+        return out
+
+    def add_sketch(self, out: Array, targets: Array, values: Array) -> None:
+        from sketchla.kernels.sparse import loops
+
+        loops.scatter_rows(*self._arrays, targets, values, out)
+
+    def _add_outer_products(self, out: Array, other: SparseBlock, *, lower: bool) -> None:
+        from sketchla.kernels.sparse import loops
+
+        right = other.data.indptr, other.data.indices, other.data.data
+        loops.add_outer_products(self._arrays, right, lower, out)
+
+    def add_sparse_product(self, out: Array, matrix: sparse.csr_array) -> None:
+        from sketchla.kernels.sparse import loops
+
+        loops.add_product(self._arrays, (matrix.indptr, matrix.indices, matrix.data), out)
+
+    def shifted_sums(self, shift: Array) -> tuple[Array, Array]:
+        from sketchla.kernels.sparse import loops
+
+        if self.dtype.kind == "c":
+            return super().shifted_sums(shift)
+        out = np.zeros((len(shift), 4))
+        out[:, 3] = shift
+        loops.shifted_column_sums(self.data.indices, self.data.data, out)
+        absent = self.shape[0] - out[:, 2]
+        return out[:, 0] - absent * shift, out[:, 1] + absent * shift * shift
+
+    def _fuses(self, vectors: Array, shift: Array | None = None) -> bool:
+        """A single vector would leave the lanes empty, so it has a loop of its own."""
+        is_real = "c" not in (self.dtype.kind, vectors.dtype.kind)
+        return is_real and vectors.shape[1] > (shift is None) and 0 not in self.shape
+
+    def times(self, matrix: Array, *, upper: bool = False, shift: Array | None = None) -> Block:
+        if matrix.shape[1] > fused.MOST_VECTORS or not self._fuses(matrix, shift):
+            return super().times(matrix, upper=upper, shift=shift)
+        return self._dense_kind(self._fused(shift, matrix, None, None, adjoint=False)[0])
+
+    def adjoint_times(self, vectors: Array, shift: Array | None = None) -> Array:
+        if not self._fuses(vectors, shift):
+            return super().adjoint_times(vectors, shift)
+        return self._fused(shift, None, vectors, None, adjoint=True)[0]
+
+    def _unshifted_adjoint(self, vectors: Array) -> Array:
+        return self._residual_one_by_one(vectors, np.empty((0, vectors.shape[1]), vectors.dtype))[0]
+
+    def normal_times(
+        self, vectors: Array, shift: Array | None = None, weights: Array | None = None
+    ) -> tuple[Array, Array]:
+        if self._fuses(vectors, shift):
+            return self._fused(shift, vectors, None, weights, adjoint=True)
+        if shift is not None or weights is not None:
+            return super().normal_times(vectors, shift, weights)
+        product, squares = self.residual(None, -vectors.astype(double(vectors.dtype), copy=False))
+        return product.astype(vectors.dtype, copy=False), squares
+
+    def residual(self, b: Block | None, x: Array) -> tuple[Array, Array]:
+        targets = b.dense(double(x.dtype)) if b else None
+        if self._fuses(x):
+            return self._fused(None, -x, targets, None, adjoint=True)
+        return self._residual_one_by_one(targets, x)
+
+    def _residual_one_by_one(self, b: Array | None, x: Array) -> tuple[Array, Array]:
+        """An x without rows stands for zeros."""
+        from sketchla.kernels.sparse import loops
+
+        n, k = self.shape[1], x.shape[1]
+        # Without b the sums do not cancel, and short ones then need no compensation.
+        plain = b is None and self.data.nnz < 512 * n
+        targets = np.zeros((k, 0), x.dtype) if b is None else b.T
+        sums, squares = np.zeros((k, n, 1 if plain else 2), x.dtype), np.empty(k)
+        for c in range(k):
+            vectors = np.ascontiguousarray(targets[c]), np.ascontiguousarray(x[:, c])
+            squares[c] = loops.residual(*self._arrays, *vectors, sums[c])
+        return (sums[:, :, 0] if plain else sums[:, :, 0] + sums[:, :, 1]).T, squares
+
+    def _fused(
+        self,
+        shift: Array | None,
+        vectors: Array | None,
+        targets: Array | None,
+        weights: Array | None,
+        *,
+        adjoint: bool,
+    ) -> tuple[Array, Array]:
+        """Run the loop of `kernels/fused.py` on each group of columns that fits the registers."""
+        from sketchla.kernels.sparse import fused_loop
+
+        leading, n = fused.leading(vectors, targets), self.shape[1]
+        dtype, k = leading.dtype, leading.shape[1]
+        most = min(max(_GROUP_BYTES // (n * fused.LINE_BYTES), 1), _MOST_LINES)
+        lines = fused.line_groups(k, dtype, most)[0]
+        width = lines * fused.LINE_BYTES // dtype.itemsize
+        # The shift is the outer product of these two, where an empty `left` stands for ones.
+        left, right = np.empty(0), np.empty((1, 0), dtype)
+        if shift is not None and shift.ndim == 1:
+            right = shift[None].astype(dtype)
+        elif shift is not None:
+            left, right = shift[:, 0], np.ones((1, n), dtype)
+        left, parts = fused.frozen(left, FLOAT64), []
+        for first in range(0, k, width):
+            own = [x if x is None else x[:, first : first + width] for x in (vectors, targets)]
+            given = fused.operands(self.shape, width, own[0], own[1], weights, adjoint)
+            offset = fused.aligned(dtype, int(shift is not None), width)
+            if shift is not None and vectors is not None:
+                blas.add_product(offset, -right, given.vectors)
+            products, images = fused.aligned(dtype, 2, _RUN_ROWS, width)
+            fused_loop.multiply(
+                self._arrays, n, left, offset, given, (0,) * lines, products, images
+            )
+            if shift is not None and adjoint:
+                blas.add_product(
+                    given.recent[:n], -right.T, (given.sums[n] + given.recent[n])[None]
+                )
+            parts.append(fused.results(given, n))
+        if len(parts) == 1:
+            return parts[0]
+        return np.hstack([part[0] for part in parts]), np.hstack([part[1] for part in parts])
+
+    def quadratic_forms(self, matrix: Array) -> Array:
+        from sketchla.kernels.sparse import loops
+
+        out = np.empty(self.shape[0])
+        loops.quadratic_forms(*self._arrays, matrix, out)
+        return out
