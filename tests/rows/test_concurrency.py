@@ -208,7 +208,7 @@ def on_each_of_two_threads(function):
     return run_tasks(lambda *_: (both.wait(), function())[1], 2, 2)
 
 
-def test_helpers_are_reused_and_hold_nothing():
+def test_workers_are_reused_and_hold_nothing():
     first = set(on_each_of_two_threads(threading.current_thread))
     assert set(on_each_of_two_threads(threading.current_thread)) == first
     array = np.ones(3)
@@ -219,7 +219,7 @@ def test_helpers_are_reused_and_hold_nothing():
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
-def test_helpers_follow_a_change_of_affinity():
+def test_workers_follow_a_change_of_affinity():
     cores = os.sched_getaffinity(0)
     try:
         for allowed in cores, {min(cores)}, cores:
@@ -230,7 +230,7 @@ def test_helpers_follow_a_change_of_affinity():
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
-def test_an_interrupted_call_waits_for_its_helpers():
+def test_an_interrupted_call_waits_for_its_workers():
     run("""
 import os, signal, threading, time
 from sketchla.rows.thread_pool import run_tasks

@@ -48,6 +48,16 @@ def store(tmp_path):
         yield write
 
 
+def assert_decomposes(stored, dense):
+    U, s, Vh = sla.svd(stored, 2, rng=0)
+    assert_allclose(s, np.linalg.svd(dense, compute_uv=False)[:2])
+    assert_allclose(U * s, dense @ Vh.T, atol=1e-4)
+    fit = sla.pca(stored, 2, rng=0)
+    assert_allclose(fit.transform(stored).var(axis=0, ddof=1), fit.variances)
+    centred = dense - dense.mean(axis=0)
+    assert_allclose(fit.singular_values, np.linalg.svd(centred, compute_uv=False)[:2])
+
+
 def entries(rows):
     return deliver_rows(rows, rows.dtype)
 
@@ -69,6 +79,10 @@ def test_every_function_reads_them(store, kind, format):
     ]:
         assert_allclose(call(wide), call(A.T), rtol=1e-9, atol=1e-11)
     assert_allclose(sla.lstsq(a, da.from_array(B, 1300)).x, np.linalg.lstsq(A, B)[0])
+    for stored, dense in (a, A), (wide, A.T):
+        assert_decomposes(stored, dense)
+    square = store(kind, sparse.csr_array(A.T @ A).asformat(format), "square")
+    assert_allclose(sla.eigh(square, 2).values, np.linalg.eigvalsh(A.T @ A)[:-3:-1])
     assert_allclose(sla.lstsq(a, B, method="iterative").x, np.linalg.lstsq(A, B)[0])
 
 
@@ -152,6 +166,7 @@ def test_anndata_in_backed_mode(tmp_path, format):
     for a in backed.X, backed.file["X"], group["X"], anndata.io.sparse_dataset(group["X"]):
         assert as_rows(a, "A").slow_to_read
         assert_agrees(a, B, WEIGHTS)
+        assert_decomposes(a, A)
     with pytest.raises(TypeError, match=r"pass its \.X"):
         sla.leverage_scores(backed)
     backed.file.close()

@@ -5,8 +5,9 @@ from sketchla.rows.gather import gather
 from sketchla.rows.job import Job
 from sketchla.rows.labels import require_aligned
 from sketchla.rows.passes import accumulate, collect, deliver_rows, per_row, reduce, total
-from sketchla.rows.source import Rows, View, deliver, in_memory
+from sketchla.rows.source import Rows, deliver, in_memory
 from sketchla.rows.threads import blas_threads
+from sketchla.rows.view import View
 
 __all__ = [
     "Job",

@@ -18,10 +18,11 @@ from sketchla.rows.fold import Fold, fold_locally
 from sketchla.rows.job import Job
 from sketchla.rows.source import ArrayRows, Rows, in_memory
 
+#: States that one task merges: few enough to fit on a worker, enough to keep the tree shallow.
 _FAN_IN = 4
 
 
-class _Slot(Rows):
+class _Placeholder(Rows):
     """Stands for a leaf while a source travels to a worker without its data."""
 
     def __init__(self, index: int, leaf: Rows) -> None:
@@ -32,9 +33,9 @@ class _Slot(Rows):
 
 
 def _fold_chunk(fold: Fold, templates: Sequence[Rows], start: int, *leaves: Rows) -> Any:
-    def fill(slot: Rows) -> Rows:
-        assert isinstance(slot, _Slot)
-        return leaves[slot.index]
+    def fill(placeholder: Rows) -> Rows:
+        assert isinstance(placeholder, _Placeholder)
+        return leaves[placeholder.index]
 
     sources = [template.replacing(fill) for template in templates]
     with threads.blas_threads(1):
@@ -84,7 +85,7 @@ def _chunk_tasks(fold: Fold, sources: Sequence[Rows]) -> list[tuple[int, Any]]:
     """Return the length and the task of each run of rows, cut as the widest Dask array is."""
     leaves = list({id(leaf): leaf for source in sources for leaf in source.leaves()}.values())
     templates = [
-        source.replacing(lambda leaf: _Slot(leaves.index(leaf), leaf)) for source in sources
+        source.replacing(lambda leaf: _Placeholder(leaves.index(leaf), leaf)) for source in sources
     ]
     widest = max((leaf for leaf in leaves if isinstance(leaf, DaskRows)), key=lambda r: r.shape[1])
     edges = [0, *itertools.accumulate(widest.chunks[0])]

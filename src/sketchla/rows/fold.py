@@ -27,6 +27,16 @@ BUFFER_BYTES = 1 << 29
 #: Bytes of input for which one more thread is worth starting, and one of BLAS's worth waking.
 THREAD_BYTES = 1 << 21
 BLAS_THREAD_BYTES = 1 << 26
+#: Operations that take as long as reading a byte, so that all work can be counted in bytes.
+_FLOPS_PER_BYTE = 8
+#: Ctrl-C is heeded between blocks, so one does about a second's work at most, in operations,
+#: unless that leaves it fewer rows than BLAS needs.
+_BLOCK_FLOPS, _BLAS_ROWS = 1e11, 512
+#: A block may grow to so many times `BLOCK_BYTES` for a step's speed, and for a store's chunks.
+_GROWTH_FOR_SPEED, _GROWTH_FOR_CHUNKS = 8, 16
+#: A thread must do this many times the work that its state costs to fill and to merge, and far
+#: more where BLAS could share out the work without a second state.
+_WORK_PER_STATE, _WORK_PER_STATE_WITH_BLAS = 4, 400
 
 
 @dataclass(slots=True)
@@ -56,7 +66,7 @@ class Fold:
 def _block_rows(fold: Fold, sources: Sequence[Rows], stored_bytes: float) -> int:
     """Choose the length of a block, given the bytes that the sources store for each row."""
     if any(source.on_device for source in sources):
-        # Each block costs some launches, and copies that must stay small beside the input.
+        # Each block costs some launches, and copies that must stay small next to the input.
         share = stored_bytes * sources[0].shape[0] / 16
         size = min(max(share, DEVICE_BLOCK_BYTES), 4 * DEVICE_BLOCK_BYTES)
         return max(fold.least_rows, int(size / (stored_bytes + fold.row_bytes)))
@@ -64,9 +74,8 @@ def _block_rows(fold: Fold, sources: Sequence[Rows], stored_bytes: float) -> int
     rows = max(1, int((BLOCK_BYTES if views else COPIED_BLOCK_BYTES) / stored_bytes))
     if fold.row_bytes:
         rows = min(rows, max(1, COPIED_BLOCK_BYTES // fold.row_bytes))
-    affordable = 8 * BLOCK_BYTES / (fold.row_bytes + (1 if views else stored_bytes))
-    # Ctrl-C is heeded between blocks, so one should take about a second at most.
-    brief = max(512, 1e11 / (fold.row_flops + 1))
+    affordable = _GROWTH_FOR_SPEED * BLOCK_BYTES / (fold.row_bytes + (1 if views else stored_bytes))
+    brief = max(_BLAS_ROWS, _BLOCK_FLOPS / (fold.row_flops + 1))
     return max(rows, int(min(fold.least_rows, affordable, brief)))
 
 
@@ -84,14 +93,16 @@ def _plan(
     rows = _block_rows(fold, sources, stored_bytes)
     buffers = fold.state_bytes + rows * fold.row_bytes + 1
     buffers += 0 if sources[0].is_zero_copy else int(rows * stored_bytes)
-    # A thread must do more work than its state costs, and far more where BLAS could do it instead.
     by_blas = fold.uses_blas and fold.state_bytes > THREAD_BYTES and not sources[0].slow_to_read
-    worthwhile = int(effort // max(THREAD_BYTES, (400 if by_blas else 4) * fold.state_bytes))
+    least_work = _WORK_PER_STATE_WITH_BLAS if by_blas else _WORK_PER_STATE
+    worthwhile = int(effort // max(THREAD_BYTES, least_work * fold.state_bytes))
     budget = min(BUFFER_BYTES, physical_memory() // 8)
     affordable = 1 if fold.state_bytes > 2 * budget else max(2, budget // buffers)
     workers = max(1, min(allowed, affordable, worthwhile))
     pieces = -(-m // (rows * workers)) * workers
-    chunk = min(leaves[0].chunk_rows, max(rows, int(16 * BLOCK_BYTES / stored_bytes)))
+    chunk = min(
+        leaves[0].chunk_rows, max(rows, int(_GROWTH_FOR_CHUNKS * BLOCK_BYTES / stored_bytes))
+    )
     rows = -(-m // (pieces * chunk)) * chunk
     edges = {*range(0, m, rows), m, *(int(cut) for leaf in leaves for cut in leaf.cuts())}
     spans = list(itertools.pairwise(sorted(edges)))
@@ -127,7 +138,7 @@ def fold_locally(
     """Run a pass. The runs of blocks are fixed, so a repeated call rounds the same way."""
     m = sources[0].shape[0]
     size = sum([source.entries * source.dtype.itemsize for source in sources])
-    effort = size + m * (fold.row_bytes + fold.row_flops / 8)
+    effort = size + m * (fold.row_bytes + fold.row_flops / _FLOPS_PER_BYTE)
     if effort < min(2 * THREAD_BYTES, COPIED_BLOCK_BYTES) or m == 0 or fold.whole:
         with np.errstate(all="ignore"):
             state = fold.step(None, offset, *[source.read(0, m) for source in sources])

@@ -8,7 +8,8 @@ from sketchla._types import FLOAT64, Array
 from sketchla.kernels.block import Block
 from sketchla.rows.casts import EXACT_INTEGERS
 from sketchla.rows.passes import collect
-from sketchla.rows.source import Rows, View, in_memory
+from sketchla.rows.source import Rows, in_memory
+from sketchla.rows.view import View
 
 #: An offset is the median of this many rows, so that an outlier does not become one.
 _MEDIAN_OF = 31

@@ -11,7 +11,8 @@ from sketchla._types import FLOAT64, Array, DType, double, is_single, single
 from sketchla.kernels import blas
 from sketchla.kernels.block import Block, reciprocal_power_of_two
 from sketchla.rows.passes import Tree, accumulate, collect, reduce, total
-from sketchla.rows.source import Rows, View
+from sketchla.rows.source import Rows
+from sketchla.rows.view import View
 
 
 def _peaks(block: Block) -> Array:
