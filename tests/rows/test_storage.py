@@ -145,10 +145,12 @@ def die_on_third_read(chunk, folder, block_info=None):
     return chunk
 
 
-def test_cluster_of_processes_and_a_killed_worker(tmp_path):
+def test_cluster_of_processes_and_a_killed_worker(tmp_path, monkeypatch):
     import cloudpickle
     from distributed import Client, LocalCluster
 
+    monkeypatch.setattr("sketchla.rows.sparse_stores.IN_MEMORY_BYTES", 0)
+    sparse.save_npz(path := tmp_path.with_suffix(".npz"), sparse.csc_array(A))
     cloudpickle.register_pickle_by_value(__import__(__name__))
     options = {
         "n_workers": 2,
@@ -159,6 +161,9 @@ def test_cluster_of_processes_and_a_killed_worker(tmp_path):
     with LocalCluster(processes=True, **options) as cluster, Client(cluster):
         a = da.from_array(A, (700, 4))
         assert_agrees(a.persist(), da.from_array(B, 1300), da.from_array(WEIGHTS, 500))
+        assert_allclose(
+            sla.lstsq(path, da.from_array(B, 1300).to_dask_dataframe()).x, sla.lstsq(A, B).x
+        )
         a = a.rechunk((700, 7))
         calm = sla.lstsq(a, B, method="sketch", rng=0)
         shaken = sla.lstsq(
