@@ -192,8 +192,25 @@ def _even_columns(data: Any) -> tuple[Any, Array]:
     return data * np.ldexp(1.0, -exponents), exponents
 
 
+def _largest_hit(sample: _Remains) -> float:
+    """Return the norm of the largest weighted term that was left to chance."""
+    return float(sample.sizes[sample.chance > 0].max(initial=0))
+
+
+def _column_hits(sample: _Remains, block: Any, exponents: Array) -> Array:
+    """Return what one undrawn term may add to each column's square, in the block's units.
+
+    The operands are gone. A column that holds less than two terms' worth of the sample may lack a
+    whole term, and any other is taken to lack entries like those that it shows.
+    """
+    free, squares = (sample.chance > 0).astype(float), abs(block) ** 2
+    seen, whole = free @ squares, np.ldexp(_largest_hit(sample), -2 * exponents)
+    hits: Array = np.where(seen < 2 * whole, whole, free @ squares**2 / seen)
+    return np.nan_to_num(hits)
+
+
 def _standard_errors(sample: _Remains, presenter: _Remains, dtype: Any) -> Any:
-    """Return each entry's error by Deville's estimator, as format 1 computed it on request."""
+    """Return each entry's error by Deville's estimator, but at least that of one undrawn term."""
     blocks = [_even_columns(block.data) for block in sample.blocks]
     (left, left_exponents), (right, right_exponents) = blocks[0], blocks[-1]
     chance, mass = sample.chance, sample.chance.sum()
@@ -207,7 +224,8 @@ def _standard_errors(sample: _Remains, presenter: _Remains, dtype: Any) -> Any:
     if sample.centred and freedom >= 1e-9:
         mean = total(left if blocks[1:] else left.conj(), right)
         variance = np.maximum(variance - abs(mean) ** 2 / mass, 0) / freedom
-    errors = np.sqrt(variance)
+    hits = [np.sqrt(_column_hits(sample, *block)) for block in blocks]
+    errors = np.maximum(np.sqrt(variance), np.outer(hits[0], hits[-1]))
     exponents = sample.exponent + left_exponents[:, None] + right_exponents
     if presenter.factors:
         (rows, row_exponents), (columns, column_exponents) = (
@@ -221,8 +239,12 @@ def _standard_errors(sample: _Remains, presenter: _Remains, dtype: Any) -> Any:
 
 def _product(old: State) -> State:
     pending = old.pop("_errors")
+    if not pending:
+        return {**old, "standard_errors": None}
     with np.errstate(all="ignore"):
-        return {**old, "standard_errors": _standard_errors(*pending.args) if pending else None}
+        sample = pending.args[0]
+        error = max(old["error"], float(np.ldexp(_largest_hit(sample), sample.exponent)))
+        return {**old, "error": error, "standard_errors": _standard_errors(*pending.args)}
 
 
 def _merged_summary(summaries: list[list[Any]]) -> State:
@@ -248,16 +270,29 @@ def _streaming_lstsq(old: State) -> State:
     }
 
 
+def _priority_sample(fields: list[Any], samples: int) -> State:
+    """Fill in what format 1 did not record of a stream's terms, assuming the worst."""
+    names = "left", "right", "size", "survival", "priority", "threshold", "earlier_threshold"
+    part = dict(zip(names, fields, strict=True))
+    left, size, earlier = part["left"], part["size"], part["earlier_threshold"]
+    # A merge replaced the first uniform numbers, so equal terms are then taken to share theirs.
+    content = size + (abs(left) * np.cos(np.arange(left.shape[1]))).sum(axis=1)
+    part["draw"] = size - part["priority"] if earlier == -np.inf else content
+    # All that was dropped, about `samples` times the threshold, may lie in any one column.
+    dropped = np.log(samples) + max(part["threshold"], earlier)
+    columns = left.shape[1] + part["right"].shape[1]
+    return {**part, "position": np.full(len(size), -1), "dropped": np.full((3, columns), dropped)}
+
+
 def _streaming_matmul(old: State) -> State:
     parts, presenter = [old["_kept"], *old.get("_waiting", ())], old["_present"]
-    names = "left", "right", "size", "survival", "priority", "threshold", "earlier_threshold"
     return {
         "samples": old["samples"],
         "key": old["_key"],
         "keys_used": sorted(old["_keys_used"]),
         "seen": old["_seen"],
         "dtype": old["_dtype"],
-        "parts": [dict(zip(names, part.fields, strict=True)) for part in parts if part],
+        "parts": [_priority_sample(part.fields, old["samples"]) for part in parts if part],
         "output": presenter and {"index": presenter.index, "device": presenter.device},
     }
 

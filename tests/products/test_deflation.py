@@ -7,12 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from planned import always_deflate
 from reference import relative_error
 from test_products import assert_mean
 
 import sketchla as sla
-from sketchla.products import tolerance
-from sketchla.products.deflation import Deflation
+from sketchla.products import methods
+from sketchla.products.deflation import deflate
 from sketchla.products.terms import Terms
 from sketchla.rows import Job, as_rows
 
@@ -28,31 +29,15 @@ def spiked(n=3000, m=40, p=30, noise=0.3, seed=0):
 @pytest.fixture
 def deflations(monkeypatch):
     """List what each deflating scan gave."""
-    scan, seen = Deflation.scan, []
+    seen = []
 
     def record(*arguments):
-        sizes, deflation = scan(*arguments)
+        sizes, deflation = deflate(*arguments)
         seen.append(deflation is not None)
         return sizes, deflation
 
-    monkeypatch.setattr(Deflation, "scan", record)
+    monkeypatch.setattr(methods, "deflate", record)
     return seen
-
-
-@pytest.fixture
-def always_deflate(monkeypatch, deflations):
-    """Make all else look dear, so that small input is deflated."""
-    timing, start = tolerance.Timing, tolerance.Timing.__init__
-
-    def dear(self, *arguments):
-        start(self, *arguments)
-        self.scan, self.exact = 100, 1e4
-
-    monkeypatch.setattr(timing, "__init__", dear)
-    monkeypatch.setattr(timing, "pilot", lambda self, s: 0 if s == 256 else 100)
-    monkeypatch.setattr(timing, "probe", lambda self, t: 0 if t == 256 else 1e3)
-    monkeypatch.setattr(timing, "deflated", lambda self, k, s: 1 + k / 24 + s * 1e-9)
-    return deflations
 
 
 @settings(max_examples=60)
@@ -73,8 +58,8 @@ def test_the_known_terms_and_the_rest_add_up(both_paths, types, orders, k, last)
     arrays[0][7] = 0
     side = {"dD": 0, "Df": 1}.get(types, last * (len(arrays) - 1))
     basis = np.linalg.qr(draw((37, k), "D" if types[side] in "FD" else "d"))[0]
-    terms = Terms(tuple(as_rows(a, "X") for a in arrays))
-    whole, deflation = Deflation.scan(terms, side, basis)
+    terms = Terms(*[as_rows(a, "X") for a in arrays])
+    whole, deflation = deflate(terms, side, basis)
     assert_allclose(whole.relative * 2.0**whole.exponent, terms.scan().left * terms.scan().right)
 
     with Job():
@@ -87,18 +72,18 @@ def test_the_known_terms_and_the_rest_add_up(both_paths, types, orders, k, last)
     assert len(arrays) == 1 or np.allclose(sample.sizes[:150], bounds, rtol=1e-4)
 
 
-def run(X, Y, seeds, **options):
+def run(X, Y, seeds, library=always_deflate, **options):
     """Return products of XᵀY, or of XᵀX without Y; and the truth."""
     if Y is None:
-        return [sla.gram(X, rng=seed, **options) for seed in range(seeds)], X.conj().T @ X
-    return [sla.matmul(X.T, Y, rng=seed, **options) for seed in range(seeds)], X.T @ Y
+        return [library.gram(X, rng=seed, **options) for seed in range(seeds)], X.conj().T @ X
+    return [library.matmul(X.T, Y, rng=seed, **options) for seed in range(seeds)], X.T @ Y
 
 
 @pytest.mark.parametrize("is_gram", [False, True])
-def test_it_is_unbiased_with_calibrated_errors(always_deflate, is_gram):
+def test_it_is_unbiased_with_calibrated_errors(deflations, is_gram):
     X, Y = spiked(m=32, p=6 if is_gram else 30, noise=1)
     products, truth = run(X, None if is_gram else Y, 150, rtol=0.2)
-    assert always_deflate == [True] * 150
+    assert deflations == [True] * 150
     errors = np.array([p.value - truth for p in products])
     assert_mean(np.einsum("sij,ij->s", errors, truth), 0)
     assert_mean(errors[:, :3, :3], 0)
@@ -128,20 +113,20 @@ def hard(kind):
     "kind", ["plain", "rare", "heavy", "cancelling", "huge and cancelling", "one direction left"]
 )
 @pytest.mark.parametrize("is_gram", [False, True])
-def test_rtol_holds(always_deflate, kind, is_gram):
+def test_rtol_holds(deflations, kind, is_gram):
     X, Y = hard(kind)
     products, truth = run(X, None if is_gram else Y, 60, rtol=0.008)
-    assert len(always_deflate) == 60 and not any(p.exact for p in products)
+    assert len(deflations) == 60 and not any(p.exact for p in products)
     assert np.mean([relative_error(p.value, truth) <= 0.008 for p in products]) >= 0.95
 
 
 @pytest.mark.parametrize("dtype", "dD")
-def test_a_gram_matrix_stays_positive_semidefinite(always_deflate, dtype):
+def test_a_gram_matrix_stays_positive_semidefinite(deflations, dtype):
     X = spiked(m=700 if dtype == "d" else 1400)[0].view(dtype)
     X[:, -1] = 0
-    product = pickle.loads(pickle.dumps(sla.gram(X, rtol=0.02, rng=0)))
+    product = pickle.loads(pickle.dumps(always_deflate.gram(X, rtol=0.02, rng=0)))
     values = np.linalg.eigvalsh(product.value)
-    assert always_deflate == [True] and relative_error(product.value, X.conj().T @ X) < 0.02
+    assert deflations == [True] and relative_error(product.value, X.conj().T @ X) < 0.02
     assert (product.value == product.value.conj().T).all() and values[0] > -1e-6 * values[-1]
     assert not product.value[-1].any() and not product.standard_errors()[-1].any()
 
@@ -149,28 +134,28 @@ def test_a_gram_matrix_stays_positive_semidefinite(always_deflate, dtype):
 @pytest.mark.parametrize(
     "scales", [(1e200, 1e-200), (1e-200, 1), (1e140, 1e140), (1e-150,), (1e99,)]
 )
-def test_scale_does_not_matter(both_paths, always_deflate, scales):
+def test_scale_does_not_matter(both_paths, deflations, scales):
     X, Y = spiked()
     (product,), _ = run(X * scales[0], Y * scales[1] if scales[1:] else None, 1, rtol=0.05)
     truth = X.T @ (Y if scales[1:] else X)
-    assert always_deflate and not product.exact
+    assert deflations and not product.exact
     error = np.linalg.norm(product.value / scales[0] / scales[-1] - truth)
     assert error < min(0.05 * np.linalg.norm(truth), 3 * product.error / scales[0] / scales[-1])
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1e-30, 1e-100])
 @pytest.mark.parametrize("is_gram", [False, True])
-def test_small_columns_keep_their_entries(always_deflate, unit, is_gram):
+def test_small_columns_keep_their_entries(deflations, unit, is_gram):
     X, Y = spiked()
     X[:, 5] *= unit
     Y[:, 5] *= unit
     (product,), truth = run(X, None if is_gram else Y, 1, rtol=0.05)
-    assert always_deflate == [True] and product.value[5, 5] == pytest.approx(truth[5, 5], 0.5, 0)
+    assert deflations == [True] and product.value[5, 5] == pytest.approx(truth[5, 5], 0.5, 0)
     assert relative_error(product.value[5] / unit, truth[5] / unit) < 0.3
     assert relative_error(product.value[:, 5] / unit, truth[:, 5] / unit) < 0.3
 
 
-def test_data_of_low_rank_need_few_terms_at_any_tolerance(always_deflate):
+def test_data_of_low_rank_need_few_terms_at_any_tolerance():
     X, Y = spiked(noise=0)
     for other in Y, None:
         (product,), truth = run(X, other, 1, rtol=3e-4)
@@ -179,13 +164,13 @@ def test_data_of_low_rank_need_few_terms_at_any_tolerance(always_deflate):
         assert 0.05 < np.linalg.norm(product.value - truth) / product.error < 2
 
 
-def test_the_error_includes_the_rounding_of_a_single_precision_result(always_deflate):
+def test_the_error_includes_the_rounding_of_a_single_precision_result():
     X = spiked(noise=0)[0].astype("f")
-    product, wide = sla.gram(X, rtol=3e-4, rng=0), X.astype(float)
+    product, wide = always_deflate.gram(X, rtol=3e-4, rng=0), X.astype(float)
     assert 0.3 < np.linalg.norm(product.value - wide.T @ wide) / product.error < 2
 
 
-def test_a_probe_of_vanishing_rows_is_no_error(always_deflate):
+def test_a_probe_of_vanishing_rows_is_no_error():
     X, Y = spiked()
     X[1:] *= 1e-310
     (product,), truth = run(X, Y, 1, rtol=0.05)
@@ -193,7 +178,7 @@ def test_a_probe_of_vanishing_rows_is_no_error(always_deflate):
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
-def test_the_deflating_scan_refuses_what_is_not_finite(both_paths, always_deflate, bad):
+def test_the_deflating_scan_refuses_what_is_not_finite(both_paths, bad):
     for name, index in [("A", 0), ("B", 1)]:
         pair = spiked()
         pair[index][2999, 29] = bad
@@ -202,7 +187,7 @@ def test_the_deflating_scan_refuses_what_is_not_finite(both_paths, always_deflat
 
 
 @pytest.mark.parametrize("filled", [0, 1, 600])
-def test_rows_of_zeros(always_deflate, filled):
+def test_rows_of_zeros(filled):
     X, Y = spiked()
     X[filled:] = 0
     for other in Y, None:
@@ -216,7 +201,7 @@ def test_photograph_patches_are_deflated_only_where_that_pays(deflations):
     windows = np.lib.stride_tricks.sliding_window_view(load_sample_image("china.jpg"), (20, 20, 3))
     patches = windows[::3, ::3].reshape(-1, 1200).astype(float)
     X, Y = patches[:-1], patches[1:]
-    assert not run(X, Y, 1, rtol=0.1)[0][0].exact and not deflations
-    products, truth = run(X, Y, 5, rtol=0.004)
+    assert not run(X, Y, 1, sla, rtol=0.1)[0][0].exact and not deflations
+    products, truth = run(X, Y, 5, sla, rtol=0.004)
     assert deflations == [True] * 5
     assert all(p.samples < 2000 and relative_error(p.value, truth) < 0.004 for p in products)

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from planned import always_sample
 from reference import dense, relative_error
 from scipy import sparse, stats
 
 import sketchla as sla
 from sketchla.kernels.hashing import hashes, random_order
-from sketchla.products import tolerance
 from sketchla.products.sample import Sample
 from sketchla.products.terms import Terms
 from sketchla.sketches.sampling import CappedSampler
@@ -36,8 +36,8 @@ def operands(kind, n=200, m=3, p=2, seed=0):
     return 1 + A * rng.lognormal(0, 0.5, n), 1 + B
 
 
-def estimates(A, B, seeds, **options):
-    products = [sla.matmul(A, B, rng=seed, **options) for seed in range(seeds)]
+def estimates(A, B, seeds, library=sla, **options):
+    products = [library.matmul(A, B, rng=seed, **options) for seed in range(seeds)]
     values = np.array([product.value for product in products])
     return values, (abs(values - A @ B) ** 2).reshape(seeds, -1).sum(axis=1), products
 
@@ -137,25 +137,12 @@ def test_the_shuffle_favours_no_order():
     assert stats.chisquare(counts).pvalue > 1e-5
 
 
-@pytest.fixture
-def always_sample(monkeypatch):
-    """Make the exact product look dear, so that the guarantee is tested on small input."""
-    start = tolerance.Timing.__init__
-
-    def dear(self, *arguments):
-        start(self, *arguments)
-        self.exact = 1e3
-
-    monkeypatch.setattr(tolerance.Timing, "__init__", dear)
-    monkeypatch.setattr(tolerance.Timing, "pilot", lambda self, s: 0 if s == 256 else 100)
-
-
 @pytest.mark.parametrize("kind", ["aligned", "heavy", "cancelling", "rare opposite", "one huge"])
 @pytest.mark.parametrize(("shape", "confidence"), [((1, 1), 0.95), ((8, 8), 0.95), ((1, 1), 0.6)])
-def test_rtol_holds(always_sample, kind, shape, confidence):
+def test_rtol_holds(kind, shape, confidence):
     A, B = operands(kind, 20_000, *shape)
     rtol = {"cancelling": 0.2, "rare opposite": 0.01}.get(kind, 0.05)
-    _, squares, products = estimates(A, B, 120, rtol=rtol, confidence=confidence)
+    _, squares, products = estimates(A, B, 120, always_sample, rtol=rtol, confidence=confidence)
     assert np.mean([p.exact for p in products]) < 0.5
     assert np.mean(squares <= (rtol * np.linalg.norm(A @ B)) ** 2) >= confidence
 
@@ -179,10 +166,10 @@ def test_a_probe_decides_where_a_scan_in_vain_would_be_dear(monkeypatch):
     assert not sla.matmul(X.T + 3, Y + 3, rtol=0.05, rng=0).exact and max(counts) == 20_000
 
 
-def check_rtol_on_real_data(X, rtol, **options):
+def check_rtol_on_real_data(X, rtol, library=sla, **options):
     truth = X.T @ X
     scales = np.sqrt(np.outer(*[truth.diagonal()] * 2)) if options else 1
-    products = [sla.gram(X, rtol=rtol, rng=seed, **options) for seed in range(20)]
+    products = [library.gram(X, rtol=rtol, rng=seed, **options) for seed in range(20)]
     assert not any(p.exact for p in products)
     assert sum(relative_error(p.value / scales, truth / scales) <= rtol for p in products) >= 19
 
@@ -196,9 +183,9 @@ def test_rtol_on_photograph_patches():
     check_rtol_on_real_data(patches - patches.mean(axis=0), 0.05)
 
 
-def test_rtol_on_flights(flights, always_sample):
-    check_rtol_on_real_data(flights[0], 0.01)
-    check_rtol_on_real_data(flights[0], 0.1, balanced=True)
+def test_rtol_on_flights(flights):
+    check_rtol_on_real_data(flights[0], 0.01, always_sample)
+    check_rtol_on_real_data(flights[0], 0.1, always_sample, balanced=True)
 
 
 def test_balanced_does_not_depend_on_units():
@@ -211,9 +198,9 @@ def test_balanced_does_not_depend_on_units():
     assert scaled.error == pytest.approx(plain.error)
 
 
-def test_tiny_columns_survive_a_sample_in_single_precision(always_sample):
+def test_tiny_columns_survive_a_sample_in_single_precision():
     X = np.random.default_rng(0).random((5000, 4)) * [1, 1e-60, 1, 1]
-    assert_allclose(sla.gram(X, rtol=0.05, rng=0).value, X.T @ X, rtol=0.3)
+    assert_allclose(always_sample.gram(X, rtol=0.05, rng=0).value, X.T @ X, rtol=0.3)
 
 
 LAYOUTS = st.sampled_from(
@@ -278,7 +265,8 @@ def test_a_zero_probability_is_allowed_only_on_a_zero_term():
         ({"rtol": 0.1, "samples": 3}, "got rtol and samples"),
         ({"rtol": 0.1, "probabilities": "uniform"}, "rtol needs the optimal rule"),
         ({"rtol": 0.1, "replace": True}, "goes with samples"),
-        ({"rtol": 0}, "strictly between"),
+        ({"rtol": 1}, "less than 1"),
+        ({"rtol": -0.1}, "not negative"),
         ({"rtol": 0.1, "confidence": 95}, "confidence must lie"),
         ({"samples": 0}, "at least 1"),
         ({"samples": 1, "probabilities": "best"}, "must be one of"),
@@ -292,9 +280,9 @@ def test_bad_options(options, message):
         sla.matmul([1, 2], [3, 4], **options)
 
 
-def test_rtol_holds_when_large_terms_cancel(always_sample):
+def test_rtol_holds_when_large_terms_cancel():
     a = np.concatenate([[1e8, 2.1e8, -3.1e8], np.random.default_rng(0).random(20_000)])
-    _, squares, products = estimates(a, np.ones(len(a)), 20, rtol=0.05)
+    _, squares, products = estimates(a, np.ones(len(a)), 20, always_sample, rtol=0.05)
     assert squares.max() <= (0.05 * a.sum()) ** 2 and not products[0].exact
 
 

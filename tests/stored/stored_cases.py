@@ -149,7 +149,9 @@ def check_product_stream(stream, seen, value, errors):
     product = stream.update(X[seen:60].T, Y[seen:60]).result()
     assert product.value.shape == (3,)
     assert_allclose(product.value, value, rtol=1e-12)
-    assert_allclose(product.standard_errors(), errors, rtol=1e-9)
+    # Format 1 kept nothing of the dropped terms, so its error bars must now assume the worst.
+    assert (product.standard_errors() >= errors * (1 - 1e-9)).all()
+    assert (product.standard_errors() <= 10 * np.linalg.norm(errors)).all()
 
 
 def streams():
@@ -195,7 +197,13 @@ def check_result(result, **attributes):
         assert getattr(value, "dtype", None) == getattr(expected, "dtype", None)
         if expected is not None:
             single = "32" in str(getattr(value, "dtype", ""))
-            assert_allclose(value, expected, rtol=1e-5 if single else 1e-9)
+            rtol = 1e-5 if single else 1e-9
+            if isinstance(result, sla.Product) and "error" in name:
+                # Those of format 1 are widened by what its sample may have missed.
+                assert (np.asarray(value) >= np.asarray(expected) * (1 - rtol)).all()
+                assert np.isfinite(np.asarray(value)).all()
+            else:
+                assert_allclose(value, expected, rtol=rtol)
 
 
 def multiplied(product):

@@ -88,9 +88,8 @@ def test_matmul_is_unbiased_and_knows_its_error(plan):
         products.append(functools.reduce(sla.StreamingMatmul.merge, streams).result())
     values = np.array([product.value for product in products])
     assert (abs(values.mean(axis=0) - truth) < 4.5 * stats.sem(values)).all()
-    if plan != "same seed and data":
-        errors = [product.error**2 for product in products]
-        assert np.mean(errors) == pytest.approx(values.var(axis=0).sum(), rel=0.25)
+    errors = [product.error**2 for product in products]
+    assert np.mean(errors) == pytest.approx(values.var(axis=0).sum(), rel=0.25)
 
 
 def test_matmul_does_not_depend_on_the_blocks_or_the_scale():

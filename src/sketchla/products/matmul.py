@@ -1,70 +1,13 @@
 """`matmul` and `gram`."""
 
-import numpy as np
-
-from sketchla._checks import count, exactly_one, flag, fraction, read_rng, require_memory
-from sketchla._types import MatrixLike, Seed, double
-from sketchla.products.plan import plan_product
-from sketchla.products.probabilities import rule_probabilities
-from sketchla.products.result import Product, sampled_product
-from sketchla.products.sample import Sample
-from sketchla.products.terms import Operands, Sizes, Terms
-from sketchla.products.tolerance import Search
-from sketchla.rows import Job, as_rows, in_memory
-from sketchla.rows.summaries import why_not_finite
+from sketchla._checks import count, exactly_one, flag, fraction, non_negative
+from sketchla._types import MatrixLike, Seed
+from sketchla.products.methods import by_count, by_sketch, by_tolerance, exact_product
+from sketchla.products.operands import Operands
+from sketchla.products.plan import plan_product, term_flops
+from sketchla.products.result import Product
+from sketchla.rows import Job, as_rows
 from sketchla.sketches.base import Sketch, require_sketch
-from sketchla.sketches.sampling import CappedSampler
-
-
-def _exact(operands: Operands, sizes: Sizes | None, rtol: float = 1e-4) -> Product:
-    value = operands.terms.exact(sizes, rtol)
-    try:
-        value = operands.presenter()(value, operands.dtype)
-    except ValueError:
-        raise why_not_finite("the product", *operands.terms.sources) from None
-    return Product(value, 0.0, operands.terms.count, True)
-
-
-def _by_sketch(operands: Operands, sketch: Sketch) -> Product:
-    sketched = Terms(tuple(map(in_memory, sketch.checked_sketches(*operands.terms.sources))))
-    value = operands.presenter()(sketched.add_up(double(operands.dtype)), operands.dtype)
-    return Product(value, None, sketch.shape[0], False)
-
-
-def _by_tolerance(operands: Operands, rtol: float, confidence: float, rng: Seed) -> Product:
-    search = Search(operands.terms, operands.dtype, rtol, confidence)
-    if not (search.timing.worth_a_probe or search.timing.worth_a_scan):
-        return _exact(operands, None, rtol)
-    generator = read_rng(rng)
-    plan = plan_product(operands.terms, search.timing, rtol, generator)
-    if not (plan.hopeful or search.timing.worth_a_scan):
-        return _exact(operands, None, rtol)
-    found = search.run(plan, generator)
-    if found is None:
-        return _exact(operands, search.sizes, rtol)
-    return sampled_product(*found, operands.presenter(), operands.dtype)
-
-
-def _by_count(operands: Operands, s: int, rule: MatrixLike, replace: bool, rng: Seed) -> Product:
-    terms, generator = operands.terms, read_rng(rng)
-    p, sizes = rule_probabilities(terms, rule, generator)
-    needed = np.count_nonzero(sizes.relative if sizes else p)
-    if needed == 0 or (s >= needed and not replace):
-        return _exact(operands, sizes)
-    if replace:
-        require_memory(48.0 * s, f"a sample of {s:,} terms", "ask for fewer")
-        p = np.asarray(p)
-        ends = np.cumsum(p)
-        indices = np.searchsorted(ends, np.sort(generator.random(s)) * ends[-1], "right")
-        expected, chance = s * p[indices], np.ones(s)
-    else:
-        indices, expected = CappedSampler(p, generator).draw(s)
-        chance = 1 - expected
-    sample = Sample.take(terms, sizes, indices, expected, chance, operands.dtype)
-    value = sample.total()
-    return sampled_product(
-        sample, value, sample.variance(value), operands.presenter(), operands.dtype
-    )
 
 
 def _approximate(
@@ -78,6 +21,7 @@ def _approximate(
     balanced: bool,
     rng: Seed,
     progress: bool,
+    center: bool = False,
 ) -> Product:
     exactly_one(rtol=rtol, samples=samples, sketch=sketch)
     confidence, replace = fraction(confidence, "confidence"), flag(replace, "replace")
@@ -88,15 +32,23 @@ def _approximate(
         )
     if samples is None and replace:
         raise ValueError("replace=True goes with samples=")
+    if rtol is not None and non_negative(rtol, "rtol") >= 1:
+        raise ValueError(f"rtol must be less than 1, not {rtol}; for 5%, pass 0.05")
     with Job(progress, "product"):
-        # Scaling commutes with a sketch, so it would change nothing there.
-        if flag(balanced, "balanced") and sketch is None:
-            operands.balance()
-        if rtol is not None:
-            return _by_tolerance(operands, fraction(rtol, "rtol"), confidence, rng)
+        if center:
+            operands = operands.centred()
+        # Scaling commutes with a sketch and with the exact sum, so it would change nothing there.
+        if flag(balanced, "balanced") and sketch is None and rtol != 0:
+            operands = operands.balanced()
         if samples is not None:
-            return _by_count(operands, count(samples, "samples"), probabilities, replace, rng)
-        return _by_sketch(operands, require_sketch(sketch, "sketch"))
+            return by_count(operands, count(samples, "samples"), probabilities, replace, rng)
+        if rtol is None:
+            return by_sketch(operands, require_sketch(sketch, "sketch"))
+        if rtol == 0:
+            return exact_product(operands, None, 0)
+        terms, rtol = operands.terms, float(rtol)
+        plan = plan_product(terms.sources, operands.output.dtype, term_flops(terms.stored), rtol)
+        return by_tolerance(operands, plan, rtol, confidence, rng)
 
 
 def matmul(
@@ -123,7 +75,7 @@ def matmul(
         Dense, sparse, on disk, Dask or tensors.
     rtol : float, optional
         Keep ‖value − AB‖ ≤ rtol·‖AB‖ in the Frobenius norm, on any input. Where sampling cannot
-        pay, the exact product is returned.
+        pay, and with ``rtol=0``, the exact product is returned.
     confidence : float
         The share of seeds in which `rtol` must hold.
     samples : int, optional
@@ -131,7 +83,7 @@ def matmul(
     probabilities : {"optimal", "uniform", "approximate", "leverage"} or array of shape (n,)
         With `samples`, how terms are drawn: by their norms; all alike; by norms guessed from 32
         coordinates; by the mean leverage of Aᵀ and B; or as given. "uniform", "approximate" and an
-        array skip the scan, and so find NaN only in what they read.
+        array skip the scan until the result's error is asked for, and find other NaN only then.
     replace : bool
         With `samples`, draw independently: the textbook estimator. By default the terms are
         distinct and the large ones are kept exactly, which is more accurate.
@@ -164,6 +116,7 @@ def matmul(
 def gram(
     X: MatrixLike,
     *,
+    center: bool = False,
     rtol: float | None = None,
     confidence: float = 0.95,
     samples: int | None = None,
@@ -179,6 +132,10 @@ def gram(
     Parameters
     ----------
     X : matrix of shape (n, m), or a vector
+    center : bool
+        Subtract each column's mean first, which gives n − 1 times the covariance matrix. X is not
+        copied, sparse input stays sparse, and large offsets cost no accuracy. It takes one more
+        pass.
     rtol, confidence, samples, probabilities, replace, sketch, balanced, rng, progress
         As in `matmul`.
 
@@ -193,6 +150,9 @@ def gram(
     >>> p = sla.gram(X, rtol=0.05, rng=0)
     >>> p.exact, bool(np.linalg.norm(p.value - X.T @ X) < 0.05 * np.linalg.norm(X.T @ X))
     (False, True)
+    >>> sla.gram([[1, 10], [3, 10]], center=True, rtol=0).value
+    array([[2., 0.],
+           [0., 0.]])
     """
     options = rtol, confidence, samples, probabilities, replace, sketch, balanced, rng, progress
-    return _approximate(Operands(as_rows(X, "X")), *options)
+    return _approximate(Operands.of_rows(as_rows(X, "X")), *options, flag(center, "center"))

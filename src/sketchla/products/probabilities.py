@@ -1,4 +1,7 @@
-"""The rules that give each term a probability, and the textbook estimator's error under them."""
+"""The rules that give each term a probability, and the textbook estimator's error under them.
+
+The estimator and its optimal rule are Drineas, Kannan and Mahoney's (SIAM J. Comput. 36, 2006).
+"""
 
 import numpy as np
 
@@ -6,8 +9,9 @@ from sketchla._checks import choice, count, overflow, read_rng
 from sketchla._types import FLOAT64, Array, MatrixLike, Seed, double
 from sketchla.design.model import Model
 from sketchla.kernels.block import Block, times_power_of_two
-from sketchla.products.terms import Operands, Sizes, Terms, frobenius
-from sketchla.rows import Job, Rows, View, as_rows
+from sketchla.products.operands import Operands
+from sketchla.products.terms import Sizes, Terms, frobenius
+from sketchla.rows import Job, Rows, View, as_rows, require_aligned
 from sketchla.subspace.leverage import model_leverage
 
 RULES = ("optimal", "uniform", "approximate", "leverage")
@@ -35,6 +39,7 @@ def _given(terms: Terms, probabilities: MatrixLike, sizes: Sizes | None) -> Arra
         raise ValueError(
             f"probabilities must hold one real number for each of the {terms.count} terms"
         )
+    require_aligned(*terms.stored, rows)
     given = rows.dense(FLOAT64)[:, 0]
     if not ((given >= 0).all() and abs(given.sum() - 1) <= 1e-5):
         raise ValueError("probabilities must be finite, not negative, and add up to 1")
@@ -60,7 +65,7 @@ def rule_probabilities(
         return _normalised(sizes.relative), sizes
     uniform = _normalised(np.ones(terms.count))
     if rule == "approximate":
-        rough = Terms(tuple(map(_few_coordinates, terms.sources))).scan().relative
+        rough = Terms(*map(_few_coordinates, terms.sources)).scan().relative
         return (1 - _UNIFORM_SHARE) * _normalised(rough) + _UNIFORM_SHARE * uniform, sizes
     if rule == "leverage":
         scores = [_normalised(model_leverage(Model(rows), 0.5, rng)) for rows in terms.sources]

@@ -1,17 +1,25 @@
 """The result of an approximate product."""
 
 import copy
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
 from sketchla._stored import State, Stored
-from sketchla._types import Array, DType, real
-from sketchla.products.sample import Sample
-from sketchla.products.terms import Presenter
+from sketchla._types import Array
+from sketchla.products.estimate import Estimate
+
+
+@dataclass(frozen=True, slots=True)
+class _KnownErrors:
+    """Error bars that need no more work."""
+
+    error: float | None
+    entries: Any = None
+
+    def standard_errors(self) -> Any:
+        return copy.deepcopy(self.entries)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -22,14 +30,11 @@ class Product(Stored):
     ----------
     value : array
         Dense, in the shape that ``A @ B`` has.
-    error : float or None
-        The estimated ‖value − AB‖ in the Frobenius norm: a typical size, not a bound. It is None
-        with ``sketch=``. With ``balanced=True`` it is measured after the scaling.
     samples : int
         The terms that were added up, or the rows of the sketch. With `rtol`, each direction that
         was summed exactly counts as one.
     exact : bool
-        Whether nothing was left to chance.
+        True if the product was computed exactly.
 
     Examples
     --------
@@ -42,16 +47,70 @@ class Product(Stored):
     """
 
     value: Any
-    error: float | None
     samples: int
     exact: bool
-    _errors: Callable[[], Any] | None = field(default=None)
-    _not_stored = ("_errors",)
+    _errors: Estimate | _KnownErrors
+    #: The indices and the weights.
+    _drawn: tuple[Array | None, Array | None] = (None, None)
+
+    @classmethod
+    def _unsampled(cls, value: Any, samples: int, *, exact: bool) -> Self:
+        return cls(value, samples, exact, _KnownErrors(0.0 if exact else None))
+
+    @classmethod
+    def _sampled(
+        cls, estimate: Estimate, indices: Array | None, expected: Array, directions: int = 0
+    ) -> Self:
+        return cls(
+            estimate.value, len(expected) + directions, False, estimate, (indices, 1 / expected)
+        )
+
+    @property
+    def error(self) -> float | None:
+        """The estimated ‖value − AB‖ in the Frobenius norm: a typical size, not a bound.
+
+        It is None with ``sketch=``. With ``balanced=True`` it is measured after the scaling. With
+        other `probabilities` than "optimal", its first use reads the operands.
+
+        Examples
+        --------
+        >>> import sketchla as sla
+        >>> sla.matmul([1, 2], [3, 4], rtol=0).error
+        0.0
+        """
+        return self._errors.error
+
+    @property
+    def indices(self) -> Array | None:
+        """The terms that were drawn, in order: columns of A and rows of B. None with ``sketch=``.
+
+        Examples
+        --------
+        >>> import sketchla as sla
+        >>> sla.matmul([1, 0, 2], [3, 4, 5], samples=1, rng=0).indices
+        array([2])
+        """
+        return np.arange(self.samples) if self.exact else self._drawn[0]
+
+    @property
+    def weights(self) -> Array | None:
+        """The factor of each drawn term: the value is ``(A[:, indices] * weights) @ B[indices]``.
+
+        A deflated product has fewer weights than `samples`, and they apply only to what its exact
+        directions leave of each term. None with ``sketch=``.
+
+        Examples
+        --------
+        >>> import sketchla as sla
+        >>> sla.matmul([1, 0, 2], [3, 4, 5], samples=1, rng=0).weights
+        array([1.3])
+        """
+        return np.ones(self.samples) if self.exact else self._drawn[1]
 
     def standard_errors(self) -> Any:
         """Return the estimated standard error of each entry, in the value's own units.
 
-        The error of an entry that only a few rare terms feed is missed if none of them was drawn.
+        They cover rare terms that were not drawn, so the first call reads the operands again.
 
         Returns
         -------
@@ -66,18 +125,17 @@ class Product(Stored):
         """
         if self.exact:
             return abs(self.value) * 0
-        if self._errors is None:
+        if self.error is None:
             raise ValueError("a product made with sketch= has no error estimate; use samples=")
-        with np.errstate(all="ignore"):
-            return self._errors()
+        return self._errors.standard_errors()
 
     def _state(self) -> State:
-        errors = self.standard_errors() if self._errors else None
-        return {**super()._state(), "standard_errors": errors}
+        state = {name: getattr(self, name) for name in ("value", "error", "samples", "exact")}
+        return {**state, "standard_errors": self._errors.standard_errors(), "drawn": self._drawn}
 
     def _restore(self, state: State) -> None:
-        errors = state.pop("standard_errors")
-        vars(self).update(state, _errors=None if errors is None else partial(copy.deepcopy, errors))
+        errors = _KnownErrors(state.pop("error"), state.pop("standard_errors"))
+        vars(self).update(_errors=errors, _drawn=state.pop("drawn", (None, None)), **state)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         value = self.value.numpy(force=True) if hasattr(self.value, "numpy") else self.value
@@ -92,25 +150,3 @@ class Product(Stored):
             f"Product(shape={tuple(self.value.shape)}, error={error}, samples={self.samples}, "
             f"exact={self.exact})"
         )
-
-
-def _standard_errors(sample: Sample, present: Presenter, dtype: DType) -> Any:
-    even, exponents = sample.with_even_columns()
-    return present(even.standard_errors(), real(dtype), exponents)
-
-
-def sampled_product(
-    sample: Sample, value: Array, variance: float, present: Presenter, dtype: DType
-) -> Product:
-    """Build the result from a sample, its sum and that sum's variance."""
-    exponent: Array | int = sample.exponent
-    if sample.may_underflow(value):
-        even, exponent = sample.with_even_columns()
-        value = even.total()
-    return Product(
-        present(value, dtype, exponent),
-        float(np.ldexp(np.sqrt(variance), sample.exponent)),
-        len(sample.sizes),
-        False,
-        partial(_standard_errors, sample, present, dtype),
-    )

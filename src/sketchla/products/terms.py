@@ -1,19 +1,21 @@
-"""A product as a sum of terms: row j of `left`, as a column, times row j of `right`."""
+"""A product as a sum of terms: row j of the left source, as a column, times row j of the right."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from sketchla._checks import overflow, require_memory
-from sketchla._types import EPS32, Array, DType, MatrixLike, double, is_single
+from sketchla._types import EPS, EPS32, Array, DType, double, is_single
 from sketchla.kernels import blas
-from sketchla.kernels.block import Block, times_power_of_two
-from sketchla.kernels.dense import tiles
-from sketchla.rows import Rows, accumulate, as_rows, deliver, in_memory, per_row
-from sketchla.rows.summaries import column_norms, pair_flops, scale_columns, why_not_finite
+from sketchla.kernels.block import Block
+from sketchla.products import plan
+from sketchla.rows import Rows, accumulate, in_memory, per_row
+from sketchla.rows.summaries import column_norms, scale_columns, why_not_finite
+
+#: Rows from which a block's scan outweighs the Python around it.
+SCANNED_ROWS = 8192
 
 
 @dataclass(slots=True)
@@ -40,7 +42,7 @@ class Sizes:
         exponent = int(powers[digits > 0].max()) if digits.any() else 0
         return cls(left, right, np.ldexp(digits, powers - exponent), exponent)
 
-    def take(self, indices: Array) -> Self:
+    def take(self, indices: Array | slice) -> Self:
         """Return those of some terms, on the host."""
         left, right, relative = (
             np.asarray(part[indices]) for part in (self.left, self.right, self.relative)
@@ -51,6 +53,25 @@ class Sizes:
 def frobenius(matrix: Array) -> float:
     """Return the Frobenius norm, added up in double precision."""
     return float(np.sqrt(in_memory(matrix.ravel(order="K")[None]).read(0, 1).row_squares()[0]))
+
+
+def epsilon(dtype: DType) -> float:
+    """Return the spacing of this type's numbers near 1."""
+    return EPS32 if is_single(dtype) else EPS
+
+
+def sum_rounding(count: int, dtype: DType, *, is_vector: bool = False) -> float:
+    """Bound the relative rounding of a sum of equal terms, which is the worst case.
+
+    It grows by ε/4 with each term in one of BLAS's panels, which hold under 700, and then with each
+    panel. A matrix-vector product has hardly any panels.
+    """
+    return epsilon(dtype) * min(count / 4, 170 + count / (15 if is_vector else 4000))
+
+
+def cancellation_rounding(total_size: float, dtype: DType) -> float:
+    """Bound the rounding left by terms whose norms have this sum, if they cancel."""
+    return 8 * epsilon(dtype) * total_size
 
 
 def _norms(rough: bool, *blocks: Block) -> Array:
@@ -65,55 +86,25 @@ def _add_gram(sums: list[Array], _: int, block: Block) -> None:
     block.add_gram(sums[0], sums[0].dtype)
 
 
-@dataclass(slots=True)
 class Terms:
     """leftᵀ·right for two sources, or XᴴX for one."""
 
-    sources: tuple[Rows, ...]
-
-    @property
-    def is_gram(self) -> bool:
-        """Whether there is one source, which is conjugated on the left."""
-        return len(self.sources) == 1
-
-    @property
-    def is_sparse(self) -> bool:
-        """Whether any source is."""
-        return any(rows.is_sparse for rows in self.sources)
-
-    @property
-    def is_at_hand(self) -> bool:
-        """Whether all are dense and in the host's memory, so that a few terms cost little."""
-        return not any(
-            rows.is_sparse or rows.slow_to_read or rows.on_device for rows in self.sources
-        )
-
-    @property
-    def count(self) -> int:
-        """How many terms there are."""
-        return self.sources[0].shape[0]
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The shape of the product, with vectors as matrices."""
-        return self.sources[0].shape[1], self.sources[-1].shape[1]
-
-    @property
-    def dtype(self) -> DType:
-        """The type of the product."""
-        return np.promote_types(self.sources[0].dtype, self.sources[-1].dtype)
-
-    @property
-    def flops(self) -> float:
-        """The work for one term, in operations at the speed of BLAS."""
-        return pair_flops(self.sources[0], self.sources[-1]) / (1 + self.is_gram)
+    def __init__(self, *sources: Rows) -> None:
+        self.sources, self.is_gram = sources, len(sources) == 1
+        self.count = sources[0].shape[0]
+        #: Those of the product, with vectors as matrices.
+        self.shape = sources[0].shape[1], sources[-1].shape[1]
+        self.dtype = np.promote_types(sources[0].dtype, sources[-1].dtype)
+        #: The sources that the exact sum reads.
+        self.stored = sources
 
     def scan(self, *, rough: bool = False) -> Sizes:
         """Measure every term in one pass, refusing NaN and infinity.
 
         `rough` sizes may differ from one device to another in single precision's last digits.
         """
-        return self.sizes_from(per_row(partial(_norms, rough), *self.sources, least_rows=8192).T)
+        norms = per_row(partial(_norms, rough), *self.sources, least_rows=SCANNED_ROWS)
+        return self.sizes_from(norms.T)
 
     def sizes_from(self, norms: Sequence[Array]) -> Sizes:
         """Return the sizes, given the row norms of each source, refusing NaN and infinity."""
@@ -122,13 +113,17 @@ class Terms:
                 raise why_not_finite(f"a norm in {rows.name}", rows)
         return Sizes.of(norms[0], norms[-1])
 
+    def column_norms(self) -> list[Array]:
+        """Return the column norms of each source."""
+        return [column_norms(rows) for rows in self.sources]
+
+    def scaled(self, factors: Sequence[Array]) -> "Terms":
+        """Return the terms with the columns of each source multiplied by its factors."""
+        return Terms(*map(scale_columns, self.sources, factors))
+
     def add_up(self, dtype: DType) -> Array:
         """Return the sum of all terms, computed in at least `dtype` and unchecked."""
-        hints: dict[str, Any] = {"row_flops": self.flops, "least_rows": 4096}
-        tiled = self.is_gram and self.shape[0] in tiles.GRAM_COLUMNS
-        hints["uses_blas"] = not (self.is_sparse or tiled)
-        # Sparse terms are added one by one, which single precision cannot bear.
-        dtype = double(dtype) if self.is_sparse else dtype
+        dtype, hints = plan.summation(self.sources, dtype)
         layouts = [(self.shape, dtype)]
         if not self.is_gram:
             return accumulate(_add_cross, layouts, *self.sources, **hints)[0]
@@ -136,79 +131,12 @@ class Terms:
 
     def exact(self, sizes: Sizes | None, rtol: float) -> Array:
         """Return the sum of all terms, with rounding below `rtol`. It shows any NaN in them."""
-        # A dense product shows every NaN, but a sparse operand can skip the other's rows.
-        if sizes is None and (self.is_sparse or 0 in self.shape):
+        if sizes is None and not plan.sum_shows_nan(self.sources):
             sizes = self.scan()
-        # At worst, rounding in single precision grows with each term, or each panel that BLAS adds.
-        growth = 2e-5 + self.count * (8e-9 if min(self.shape) == 1 else 3e-11)
-        value = self.add_up(self.dtype if growth < rtol else double(self.dtype))
+        rounding = sum_rounding(self.count, self.dtype, is_vector=min(self.shape) == 1)
+        value = self.add_up(self.dtype if rounding < rtol else double(self.dtype))
         if sizes and is_single(value.dtype):
-            whole = np.ldexp(sizes.relative.sum(), sizes.exponent)
-            if 8 * EPS32 * whole > rtol * frobenius(value):
+            total_size = np.ldexp(sizes.relative.sum(), sizes.exponent)
+            if cancellation_rounding(total_size, value.dtype) > rtol * frobenius(value):
                 value = self.add_up(double(self.dtype))
         return value
-
-
-class Operands:
-    """The user's operands as terms, and the way from the terms' product back to the user's."""
-
-    def __init__(self, *sources: Rows) -> None:
-        self.terms = Terms(sources)
-        self.dtype = self.terms.dtype
-        self._given = sources
-        self._factors: list[Array] | None = None
-        m, p = self.terms.shape
-        require_memory(2 * m * p * self.dtype.itemsize, f"the {m:,}×{p:,} product", "split it up")
-
-    @classmethod
-    def of(cls, A: MatrixLike, B: MatrixLike) -> Self:
-        """Convert the operands of A @ B."""
-        a, b = as_rows(A, "A"), as_rows(B, "B")
-        left = a if a.is_vector else a.transposed()
-        if left.shape[0] != b.shape[0]:
-            raise ValueError(
-                f"A has {left.shape[0]} columns and B has {b.shape[0]} rows; A @ B needs them equal"
-            )
-        if left.on_device != b.on_device and (left.is_sparse or b.is_sparse):
-            raise TypeError(
-                "a sparse array can be multiplied only with a float32 or float64 CPU tensor"
-            )
-        return cls(left, b)
-
-    def balance(self) -> None:
-        """Scale A's rows and B's columns to unit norm."""
-        self._factors = [column_norms(rows) for rows in self._given]
-        for norms in self._factors:
-            norms[norms < 1e-300] = 1
-        scaled = map(scale_columns, self._given, [1 / norms for norms in self._factors])
-        self.terms = Terms(tuple(scaled))
-
-    def presenter(self) -> "Presenter":
-        """Return the part of this object that a result needs, without the data."""
-        first, last = self._given[0], self._given[-1]
-        device = first.device if last.device is None or first.on_device else last.device
-        index = (0 if first.is_vector else slice(None), 0 if last.is_vector else slice(None))
-        return Presenter(self._factors, index, device)
-
-
-@dataclass(slots=True)
-class Presenter:
-    """Turns a matrix shaped like the terms' product into what the user expects."""
-
-    factors: list[Array] | None
-    index: tuple[Any, Any]
-    device: Any
-
-    def __call__(self, value: Array, dtype: DType, exponent: Array | int = 0) -> Any:
-        if self.factors:
-            (left, left_power), (right, right_power) = map(np.frexp, (self.factors * 2)[:2])
-            value = value * left[:, None] * right
-            exponent = exponent + left_power[:, None] + right_power
-        # Entries of a sample's sum are of modest size, so a modest exponent cannot overflow them.
-        safe = isinstance(exponent, int) and 0 < abs(exponent) < 60
-        if np.any(exponent):
-            value = times_power_of_two(value, exponent)
-        value = value.astype(dtype, copy=False)
-        if not (safe or np.isfinite(value).all()):
-            raise overflow("the product")
-        return deliver(value, self.device)[self.index]

@@ -46,6 +46,21 @@ class Prices:
     #: For each n³: a few eigenvectors of a dense matrix. All of them take twice as long, and its
     #: SVD four times.
     eigen_cube: float = 4e-11
+    #: The many short steps of drawing a sample of a product's terms and bounding its error.
+    sample_overhead: float = 1.5e-3
+    #: For each term of a product: shuffling and sorting it once, passing over it in each draw, and
+    #: the bookkeeping of a deflating scan.
+    sorted_term: float = 1.5e-8
+    combed_term: float = 1.2e-8
+    deflated_term: float = 5e-8
+    #: A few sweeps over the inner product of two sampled terms.
+    term_pair: float = 8e-9
+    #: Measuring, scaling and converting one entry of a sampled product.
+    finished_entry: float = 2e-9
+    #: Finding the leading directions of t terms: at all, for each term, and for each of t³ steps.
+    probe_overhead: float = 6e-4
+    probed_term: float = 2e-6
+    probe_step: float = 2e-11
     #: Waiting for a device: once for each step, and once for each column of a factorization.
     launch: float = 0.0
     column_launch: float = 0.0
@@ -60,6 +75,10 @@ GPU = Prices(
     hashed_entry=3e-10,
     new_entry=1e-10,
     swept_entry=3e-10,
+    sample_overhead=1.5e-2,
+    sorted_term=5e-10,
+    combed_term=0.0,
+    finished_entry=0.0,
     launch=3e-4,
     column_launch=1.5e-6,
 )

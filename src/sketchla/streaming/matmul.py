@@ -1,74 +1,21 @@
 """A product estimated in one pass, by priority sampling."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, Self
+from dataclasses import asdict, replace
+from typing import Self
 
 import numpy as np
 
 from sketchla._checks import count
 from sketchla._stored import State, Stored
-from sketchla._types import Array, DType, MatrixLike, Seed, double
+from sketchla._types import MatrixLike, Seed
 from sketchla.kernels.hashing import draw_key, hashes
-from sketchla.products.result import Product, sampled_product
-from sketchla.products.sample import Sample
-from sketchla.products.terms import Operands, Presenter, Terms
-from sketchla.rows import Job, gather, in_memory
+from sketchla.products.operands import Operands, Output
+from sketchla.products.priority import PrioritySample
+from sketchla.products.result import Product
+from sketchla.rows import Job
 
-
-@dataclass(frozen=True, slots=True)
-class _Kept:
-    """The terms in hand. Sizes are logarithms, so that any scale is in range."""
-
-    left: Array
-    right: Array
-    #: Each term's norm, the probability that it survived earlier draws, and its priority.
-    size: Array
-    survival: Array
-    priority: Array
-    #: The highest priority that has been turned away.
-    threshold: float
-    #: The same for the draws before the current one.
-    earlier_threshold: float = -np.inf
-
-    def joined(self, others: Sequence["_Kept"], s: int) -> "_Kept":
-        """Keep the s highest priorities of all."""
-        parts = [self, *others]
-        priority = np.concatenate([part.priority for part in parts])
-        chosen, threshold = _highest(priority, s, max(part.threshold for part in parts))
-        left, right, size, survival = (
-            np.concatenate(arrays)[chosen]
-            for arrays in zip(*[(p.left, p.right, p.size, p.survival) for p in parts], strict=True)
-        )
-        earlier = max(part.earlier_threshold for part in parts)
-        return _Kept(left, right, size, survival, priority[chosen], threshold, earlier)
-
-    def log_probabilities(self) -> Array:
-        """Return the logarithm of the probability with which each term is here."""
-        logs: Array = self.survival + np.minimum(0, self.size - self.survival - self.threshold)
-        return logs
-
-    def redrawn(self, key: int, start: int) -> "_Kept":
-        """Take the sample for a population of weighted terms, with new priorities."""
-        survival = self.log_probabilities()
-        priority = _priorities(key, start, self.size - survival)
-        earlier = max(self.threshold, self.earlier_threshold)
-        return _Kept(self.left, self.right, self.size, survival, priority, -np.inf, earlier)
-
-
-def _highest(priority: Array, s: int, threshold: float) -> tuple[Array, float]:
-    if len(priority) > s:
-        threshold = max(threshold, float(np.partition(priority, -s - 1)[-s - 1]))
-    return np.flatnonzero(priority > threshold), threshold
-
-
-def _priorities(key: int, start: int, size: Array) -> Array:
-    """Return log(size/u) for uniform u."""
-    # Hashing the size too keeps accumulators with one seed from making the same choices.
-    content = size.astype(np.float32).view(np.uint32).astype(np.uint64)
-    bits = hashes(key, hashes(key, np.arange(start, start + len(size))) ^ content)
-    priority: Array = size - np.log(((bits >> np.uint64(12)) + 0.5) * 2.0**-52)
-    return priority
+# What a waiting block costs beside its terms, counted in terms.
+_BLOCK_OVERHEAD = 8
 
 
 class StreamingMatmul(Stored):
@@ -86,7 +33,7 @@ class StreamingMatmul(Stored):
 
     References
     ----------
-    Duffield, Lund and Thorup's priority sampling.
+    Duffield, Lund and Thorup, Priority sampling for estimation of arbitrary subset sums (2007).
 
     Examples
     --------
@@ -98,23 +45,26 @@ class StreamingMatmul(Stored):
     500
     """
 
-    #: Terms that have yet to compete with those kept. Joining each block would copy all of them.
-    _waiting: tuple[_Kept, ...] = ()
-
     def __init__(self, samples: int, *, rng: Seed = None) -> None:
         self.samples = count(samples, "samples", 2)
         self._key = draw_key(rng)
         self._keys_used = frozenset([self._key])
         self._seen = 0
-        self._kept: _Kept | None = None
-        self._dtype: DType = np.dtype(np.float32)
-        self._present: Presenter | None = None
+        self._kept: PrioritySample | None = None
+        #: Terms that have yet to compete with those kept. Joining each block would copy them all.
+        self._waiting: tuple[PrioritySample, ...] = ()
+        self._output: Output | None = None
+
+    def _include(self, seen: int, output: Output) -> None:
+        own = self._output or output
+        self._output = replace(own, dtype=np.promote_types(own.dtype, output.dtype))
+        self._seen += seen
 
     def _require_shape(self, shape: tuple[int, int], what: str) -> None:
         if self._kept and shape != (own := (self._kept.left.shape[1], self._kept.right.shape[1])):
             raise ValueError(f"{what} gives a product of shape {shape}, but so far it was {own}")
 
-    def _sample(self) -> _Kept | None:
+    def _sample(self) -> PrioritySample | None:
         kept = self._kept
         return kept.joined(self._waiting, self.samples) if kept and self._waiting else kept
 
@@ -145,29 +95,23 @@ class StreamingMatmul(Stored):
         terms, kept = operands.terms, self._kept
         self._require_shape(terms.shape, "this block")
         with Job(progress, "update"):
-            sizes = terms.scan()
-            size = np.log(sizes.left) + np.log(sizes.right)
-            priority = _priorities(self._key, self._seen, size)
-            chosen, threshold = _highest(
-                priority, self.samples, kept.threshold if kept else -np.inf
-            )
-            left, right = (b.dense(double(b.dtype)) for b in gather(chosen, *terms.sources))
-        new = _Kept(left, right, size[chosen], np.zeros(len(chosen)), priority[chosen], threshold)
-        if kept is None:
-            self._kept = new
-        elif chosen.size or threshold > kept.threshold:
-            self._waiting += (new,)
-            if sum(len(part.size) + 8 for part in self._waiting) > self.samples // 2:
-                self._kept, self._waiting = self._sample(), ()
-        self._seen += terms.count
-        self._dtype = np.promote_types(self._dtype, operands.dtype)
-        self._present = self._present or operands.presenter()
+            threshold = kept.threshold if kept else -np.inf
+            new = PrioritySample.of(terms, self.samples, threshold, self._key, self._seen)
+            if kept is None:
+                self._kept = new
+            else:
+                self._waiting += (new,)
+                waiting = sum(len(part.size) + _BLOCK_OVERHEAD for part in self._waiting)
+                if waiting > self.samples // 2:
+                    self._kept, self._waiting = self._sample(), ()
+        self._include(terms.count, operands.output)
         return self
 
     def merge(self, other: "StreamingMatmul") -> Self:
         """Add the terms that another accumulator has seen; it stays as it is.
 
-        Accumulators with one seed merge without bias, but with up to about twice the squared error.
+        Its terms are numbered after this one's. Accumulators may share a seed, which can double the
+        squared error; the error bars allow for that.
 
         Parameters
         ----------
@@ -191,17 +135,17 @@ class StreamingMatmul(Stored):
         if other.samples != self.samples:
             raise ValueError(f"other keeps {other.samples} samples and this one {self.samples}")
         own, theirs, seen = self._sample(), other._sample(), self._seen + other._seen
-        if theirs is None or (own and not other._seen):
+        if theirs is None or other._output is None or (own and not other._seen):
             return self
         self._require_shape((theirs.left.shape[1], theirs.right.shape[1]), "other")
+        theirs = theirs.numbered_from(self._seen)
         if own and self._keys_used & other._keys_used:
             # Their priorities are not independent, but each sample is unbiased by itself.
             self._key = int(hashes(self._key, hashes(other._key, np.array([seen])))[0])
             own, theirs = own.redrawn(self._key, 0), theirs.redrawn(self._key, self._seen)
         self._kept, self._waiting = own.joined([theirs], self.samples) if own else theirs, ()
         self._keys_used |= other._keys_used | {self._key}
-        self._seen, self._dtype = seen, np.promote_types(self._dtype, other._dtype)
-        self._present = self._present or other._present
+        self._include(other._seen, other._output)
         return self
 
     def result(self) -> Product:
@@ -217,39 +161,27 @@ class StreamingMatmul(Stored):
         >>> sla.StreamingMatmul(10).update([[1, 2]], [[3], [4]]).result().exact
         True
         """
-        kept, present = self._sample(), self._present
-        if kept is None or present is None:
+        kept = self._sample()
+        if kept is None or self._output is None:
             raise ValueError("no block has been added yet; call update first")
-        terms = Terms((in_memory(kept.left), in_memory(kept.right)))
-        dtype = double(self._dtype)
-        with np.errstate(all="ignore"):
-            p = np.exp(kept.log_probabilities())
-            turned_away = max(kept.threshold, kept.earlier_threshold)
-            if turned_away == -np.inf:
-                value: Any = present(terms.add_up(dtype), self._dtype)
-                return Product(value, 0.0, self._seen, True)
-            sample = Sample.take(terms, terms.scan(), np.arange(len(p)), p, 1 - p, dtype)
-            sample.centred = False
-            # If all that is kept was certain, the estimate is 0 and the threshold the better guess.
-            floor = np.exp(2 * (turned_away - sample.exponent * np.log(2)))
-            variance = max(sample.uncentred_variance, floor)
-            return sampled_product(sample, sample.total(), variance, present, self._dtype)
+        with Job():
+            return kept.product(self._seen, self._output)
 
     def _state(self) -> State:
-        present = self._present
+        output = self._output
         return {
             "samples": self.samples,
             "key": self._key,
             "keys_used": sorted(self._keys_used),
             "seen": self._seen,
-            "dtype": self._dtype,
+            "dtype": output and output.dtype,
             "parts": [asdict(part) for part in (self._kept, *self._waiting) if part],
-            "output": present and {"index": present.index, "device": present.device},
+            "output": output and {"index": output.index, "device": output.device},
         }
 
     def _restore(self, state: State) -> None:
-        self.samples, self._seen, self._dtype = state["samples"], state["seen"], state["dtype"]
+        self.samples, self._seen = state["samples"], state["seen"]
         self._key, self._keys_used = state["key"], frozenset(state["keys_used"])
-        parts = [_Kept(**part) for part in state["parts"]]
+        parts = [PrioritySample(**part) for part in state["parts"]]
         self._kept, self._waiting = parts[0] if parts else None, tuple(parts[1:])
-        self._present = state["output"] and Presenter(None, **state["output"])
+        self._output = state["output"] and Output(state["dtype"], **state["output"])
