@@ -10,7 +10,6 @@ import numpy as np
 from sketchla._checks import overflow
 from sketchla._types import Array, DType, double
 from sketchla.operators import Operator, RowsOperator
-from sketchla.operators.stored import _adjusted
 from sketchla.rows import Rows, deliver
 
 Order = Literal["largest", "magnitude"]
@@ -68,7 +67,7 @@ class Problem:
         if not self.stored:
             return None
         try:
-            return _adjusted(self.stored.rows, self.stored.shift, self.stored.scales, self.is_wide)
+            return self.stored.explicit(transposed=self.is_wide)
         except NotImplementedError:  # these rows cannot be read by columns
             return None
 

@@ -107,6 +107,13 @@ class RowsOperator(Operator):
         """Return `times` as rows that are computed when they are read."""
         return self._products.image(vectors)
 
+    def explicit(self, *, transposed: bool = False) -> Rows:
+        """Return the entries, or their transpose, as rows that are computed when they are read.
+
+        Shifted sparse blocks fill in. Rows that cannot be transposed raise `NotImplementedError`.
+        """
+        return _adjusted(self.rows, self.shift, self.scales, transposed)
+
     @functools.cached_property
     def _adjoint(self) -> Operator:
         try:

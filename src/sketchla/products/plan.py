@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from sketchla._types import DType, double, is_single, single
-from sketchla.kernels.dense.tiles import THIN_COLUMNS, fuses_thin_products, gram_uses_blas
+from sketchla.kernels.speeds import THIN_COLUMNS, fuses_thin_products, gram_uses_blas
 from sketchla.rows import Rows
 from sketchla.rows.costs import Costs
 from sketchla.rows.machine import Prices, prices_for

@@ -30,16 +30,6 @@ def available() -> bool:
     return has_feature("avx512f")
 
 
-def gram_uses_blas(columns: int) -> bool:
-    """Tell whether the Gram matrix of this many columns is one BLAS call on every processor."""
-    return columns not in GRAM_COLUMNS
-
-
-def fuses_thin_products(dtype: DType) -> bool:
-    """Tell whether `Block.thin_product` reads a large dense block of this type only once."""
-    return dtype.kind != "c" and available()
-
-
 def _tile(dtype: DType) -> Array:
     from sketchla.kernels.dense.register_tile import MOST_LINES, TILE_HEIGHT
 
