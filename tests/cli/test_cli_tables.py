@@ -141,6 +141,15 @@ def test_decimal_commas_beside_decimal_points_are_refused():
     assert "more than one way, such as '1,5' in row 2" in refusal("leverage t.csv")
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\r\n"])
+@pytest.mark.parametrize("gaps", [["a,", "b,NA"], ["a,?", "b,", "a,?"]])
+def test_rows_without_numbers_are_not_taken_for_the_header(gaps, end):
+    save(end.join(["g,y", *gaps, "a,1", "b,3", "b,5"]))
+    fit = result("lstsq t.csv --target y --categorical g --drop-missing --missing ? --missing NA")
+    np.testing.assert_allclose(fit["coefficients"], [1, 3])
+    assert fit["rows_dropped"] == len(gaps)
+
+
 def test_a_title_above_a_matrix_without_a_header():
     save("Trial 4\n1,2,3\n3,5,1\n4,4,0\n1,1,1\n")
     assert json.loads(invoke("leverage t.csv --json").stdout)["rows_used"] == 4

@@ -112,17 +112,19 @@ class _Head:
         self.usual = _usual_width(list(filter(_has_number, cells)) or cells)[0]
 
     def _is_names(self, cells: list[str]) -> bool:
-        has_text = any(_is_value(cell, self.dialect) for cell in cells)
-        return has_text and _filled(cells) >= self.usual and not _has_number(cells)
+        is_text = 2 * sum(_is_value(cell, self.dialect) for cell in cells) > sum(map(bool, cells))
+        return is_text and _filled(cells) >= self.usual and not _has_number(cells)
 
-    def _is_set_apart(self, i: int) -> bool:
-        """Tell whether a row cannot belong to the same table as the row of names below it."""
-        (line, cells), (next_line, names) = self.rows[i : i + 2]
+    def _has_gap_after(self, line: int) -> bool:
+        return line < len(self.lines) and not self.lines[line].strip(self.delimiter + " \t\n")
+
+    def _is_set_apart(self, i: int, j: int) -> bool:
+        """Tell whether row i, though it is wide enough, is no part of the table that row j names."""
+        (line, cells), (next_line, names) = self.rows[i], self.rows[j]
         spaced = self.delimiter + " "
         is_prose = spaced in self.lines[line - 1] and spaced not in self.lines[next_line - 1]
-        has_gap = not self.lines[line].strip(self.delimiter + " \t\n")
-        is_short = _filled(cells) < self.usual or sum(map(bool, cells)) == 1 < self.usual
-        has_other_width = is_short or _filled(cells) > len(names)
+        has_gap = self._has_gap_after(line) and not self._has_gap_after(next_line)
+        has_other_width = _filled(cells) > len(names) or sum(map(bool, cells)) == 1 < self.usual
         return has_other_width or has_gap or is_prose or cells[0].startswith("#")
 
     def _first_data(self) -> int:
@@ -131,7 +133,7 @@ class _Head:
         for i, cells in enumerate(rows):
             if _filled(cells) >= self.usual and _has_number(cells):
                 over_names = i + 1 < len(rows) and self._is_names(rows[i + 1])
-                if not (over_names and self._is_set_apart(i) and not _NUMBER.fullmatch(cells[0])):
+                if not (over_names and self._is_set_apart(i, i + 1) and not _NUMBER.fullmatch(cells[0])):
                     return i
         return next(i for i, cells in enumerate(rows) if _filled(cells) >= self.usual) + 1
 
@@ -141,10 +143,8 @@ class _Head:
         names = [i for i in range(data) if self._is_names(rows[i])]
         if names:
             # Two rows of names are a header and its units, which are refused later as text.
-            start = names[-1]
-            while start and not self._is_set_apart(start - 1):
-                start -= 1
-            return start
+            pairs = itertools.pairwise(names)
+            return next((i for i, j in pairs if not self._is_set_apart(i, j)), names[-1])
         # A header may leave its last columns unnamed, and a row may lack its last values.
         start = data
         while start and self._may_be_row(rows[start - 1]):

@@ -28,6 +28,8 @@ _GLANCE = 100
 _FAINT_SPREAD = 2**-26
 #: A table shorter than this may end in the sum of its other rows by chance.
 _FEWEST_WITH_TOTAL = 5
+_WITH_UNIT = re.compile(r"\W?\s*[-+]?[\d.,]+\s*\D{0,4}")
+#: What people and spreadsheets put where there is no value.
 _FILLER = re.compile(r"#.*[!?]|[-–—.?*]*")
 
 
@@ -177,7 +179,7 @@ class _Loader:
             if row == 1 and not _FILLER.fullmatch(text.strip()):
                 return "if this row holds units or more names, delete it"
             return f"if it means no value, add {missing_option(text)}"
-        if not is_text_column or re.fullmatch(r"\D?\s*[-+]?[\d.,]+\s*\D{0,4}", text):
+        if not is_text_column or _WITH_UNIT.fullmatch(text):
             return "write it as a plain number"
         if j not in self.roles.features or self.selection.drop_missing is None:
             return "this column must hold numbers"
