@@ -82,8 +82,8 @@ def _has_header(path: Path, first: list[str], rest: list[list[str]], dialect: Di
     doubtful = first == counting and any("." in cell for row in rest for cell in row)
     is_number = []
     for cell, *below in itertools.zip_longest(first, *rest, fillvalue=""):
-        numbers = [bool(_NUMBER.fullmatch(other)) for other in below if telling(other)]
-        if telling(cell) and 2 * sum(numbers) >= len(numbers):
+        texts = sum(map(telling, itertools.filterfalse(_NUMBER.fullmatch, below)))
+        if telling(cell) and (not texts or 2 * texts <= sum(map(telling, below))):
             is_number.append(bool(_NUMBER.fullmatch(cell)))
     if doubtful or (any(is_number) and not all(is_number)):
         raise ValueError(
@@ -94,7 +94,7 @@ def _has_header(path: Path, first: list[str], rest: list[list[str]], dialect: Di
 
 
 def _filled(cells: list[str]) -> int:
-    return max(j + 1 for j, cell in enumerate(cells) if cell)
+    return next(j for j in range(len(cells), 0, -1) if cells[j - 1])
 
 
 def _has_number(cells: list[str]) -> bool:
@@ -119,7 +119,7 @@ class _Head:
         return line < len(self.lines) and not self.lines[line].strip(self.delimiter + " \t\n")
 
     def _is_set_apart(self, i: int, j: int) -> bool:
-        """Tell whether row i, though it is wide enough, is no part of the table that row j names."""
+        """Tell whether row i, though wide enough, is no part of the table that row j names."""
         (line, cells), (next_line, names) = self.rows[i], self.rows[j]
         spaced = self.delimiter + " "
         is_prose = spaced in self.lines[line - 1] and spaced not in self.lines[next_line - 1]

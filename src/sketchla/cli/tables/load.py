@@ -22,8 +22,10 @@ from sketchla.cli.wording import quoted
 from sketchla.rows import Job, Rows
 from sketchla.rows.casts import EXACT_INTEGERS
 
-#: Only columns that look empty or large in this many rows are examined whole.
-_GLANCE = 100
+#: Only columns that look empty or large in about this many first cells are examined whole.
+_GLANCE_CELLS = 20_000
+#: Short rows within this many of the end may be notes below the table.
+_LONGEST_FOOTER = 100
 #: A spread below this share of a column's size keeps under half its digits in a double.
 _FAINT_SPREAD = 2**-26
 #: A table shorter than this may end in the sum of its other rows by chance.
@@ -63,7 +65,8 @@ class _Loader:
     ) -> None:
         self.cells, self.dialect, self.selection = cells, dialect, selection
         self.source, self.notes = cells.source, list(cells.source.notes)
-        glance = np.empty((len(roles.numbers), min(_GLANCE, cells.count)))
+        width = len(roles.numbers)
+        glance = np.empty((width, min(_GLANCE_CELLS // (width + 1) + 1, cells.count)))
         cells.fetch_numbers(roles.numbers, dialect, 0, glance)
         peaks = dict(zip(roles.numbers, np.fmax.reduce(np.abs(glance), axis=1), strict=True))
         self.roles = self._without_empty(roles, [j for j in roles.features if np.isnan(peaks[j])])
@@ -164,7 +167,7 @@ class _Loader:
 
     def _wrong_length(self, row: int, is_short: bool) -> str:
         advice = "complete it" if is_short else "quote cells that hold the separator"
-        if is_short and (left := self.cells.count - row + 1) < min(row, _GLANCE):
+        if is_short and (left := self.cells.count - row + 1) < min(row, _LONGEST_FOOTER):
             footer = left + (self.dialect.skip_footer or 0)
             advice = f"if the table ends above it, add --skip-footer {footer}"
         return (
