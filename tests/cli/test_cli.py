@@ -95,6 +95,12 @@ def test_commands_give_what_the_library_gives():
     np.testing.assert_allclose(found["coefficients"], [fit.intercept, *fit.x])
 
 
+def test_a_tolerance_of_zero_gives_the_exact_product():
+    found = result("matmul A.npy b.npy --transpose-a --rtol 0")
+    np.testing.assert_allclose(found["value"], A.T @ B)
+    assert found["exact"]
+
+
 def test_several_complex_right_hand_sides():
     x = np.arange(8).reshape(4, 2) + 1j
     np.save("B.npy", A @ x)

@@ -15,7 +15,11 @@ from sketchla.cli.tables.settings import Dialect
 @click.command()
 @click.argument("a", type=options.INPUT)
 @click.argument("b", type=options.INPUT)
-@click.option("--rtol", type=options.FRACTION, help="The relative Frobenius error allowed.")
+@click.option(
+    "--rtol",
+    type=click.FloatRange(0, 1, max_open=True),
+    help="The relative Frobenius error allowed; 0 is exact.",
+)
 @click.option("--samples", type=options.COUNT, help="Use this many terms instead.")
 @click.option(
     "--confidence",

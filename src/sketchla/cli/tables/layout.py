@@ -133,7 +133,9 @@ class _Head:
         for i, cells in enumerate(rows):
             if _filled(cells) >= self.usual and _has_number(cells):
                 over_names = i + 1 < len(rows) and self._is_names(rows[i + 1])
-                if not (over_names and self._is_set_apart(i, i + 1) and not _NUMBER.fullmatch(cells[0])):
+                if not (
+                    over_names and self._is_set_apart(i, i + 1) and not _NUMBER.fullmatch(cells[0])
+                ):
                     return i
         return next(i for i, cells in enumerate(rows) if _filled(cells) >= self.usual) + 1
 

@@ -238,7 +238,8 @@ class _Loader:
         """Refuse integers whose spread a sample or a sketch would lose to a later intercept."""
         for place, remainders in self.spool.remainders.items():
             values, lost = self.spool.column(place), self.spool.column(remainders)
-            if 0 < np.ptp(values - values[0] + lost) < _FAINT_SPREAD * abs(values[0]):
+            size, spread = abs(values[0]), np.ptp(values - values[0] + lost)
+            if size >= EXACT_INTEGERS / 2 and 0 < spread < _FAINT_SPREAD * size:
                 name = quoted(self.source.names[self.columns[place - 1]])
                 raise ValueError(
                     f"{self.source.path}: column {name} holds integers so large that weighted rows "
