@@ -261,11 +261,18 @@ def _merged_summary(summaries: list[list[Any]]) -> State:
 
 def _streaming_lstsq(old: State) -> State:
     layout, summaries = old["_layout"], [level.fields for _, level in old["_summaries"].levels]
-    names = "n", "k", "is_vector", "dtype", "coarse", "device"
+    summary = _merged_summary(summaries) if summaries else None
+    if layout:
+        n, k, is_vector, dtype, was_single, device = layout.fields
+        rounding = np.full(n, np.finfo("f" if was_single else "d").eps, float)
+        layout = {"n": n, "k": k, "is_vector": is_vector, "dtype": dtype}
+        layout |= {"rounding": rounding, "device": device}
+        if summary and summary["shift"] is not None:  # b was not shifted
+            summary["shift"] = np.append(summary["shift"], np.zeros(k))
     return {
         "options": {name: old[name] for name in ("ridge", "intercept", "rcond")},
-        "layout": layout and dict(zip(names, layout.fields, strict=True)),
-        "summary": _merged_summary(summaries) if summaries else None,
+        "layout": layout,
+        "summary": summary,
         "waiting": old["_waiting"],
     }
 

@@ -361,7 +361,7 @@ def test_bad_arguments(arguments, error, message):
 
 
 def test_jobs_that_cannot_fit_are_refused_at_once():
-    A = sparse.eye_array(3_000_000, format="csr")
+    A = sparse.eye_array(3_000_000, format="csr") + sparse.eye_array(3_000_000, k=1)
     calls = [
         lambda: sla.gram(A, samples=10),
         lambda: sla.leverage_scores(A),

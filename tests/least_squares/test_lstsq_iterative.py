@@ -1,4 +1,4 @@
-"""Sparse least squares without a factor: ridges, null spaces and the proof of rank."""
+"""Sparse least squares without a factor: ridges and null spaces."""
 
 import numpy as np
 import pytest
@@ -7,8 +7,6 @@ from reference import relative_error
 from scipy import sparse
 
 import sketchla as sla
-from sketchla.least_squares import rank_proof
-from sketchla.rows.costs import Costs
 
 
 @pytest.mark.parametrize("intercept", [False, True])
@@ -94,8 +92,7 @@ def test_a_small_ridge_with_mostly_empty_columns(ridge, dtype, error):
     + [(gap, "d") for gap in (1e-6, 1e-9, 1e-12)],
 )
 @pytest.mark.usefixtures("one_thread")
-def test_rank_is_proven_without_a_factor(monkeypatch, shape, intercept, flaw, dtype):
-    monkeypatch.setattr(Costs, "gram", lambda *_, **__: 0.2)
+def test_dependent_and_nearly_dependent_columns(shape, intercept, flaw, dtype):
     rng, is_wide = np.random.default_rng(0), shape[0] < shape[1]
     T = sparse.random_array(sorted(shape), density=0.015, dtype=dtype, random_state=rng).toarray()
     if isinstance(flaw, float):
@@ -110,22 +107,16 @@ def test_rank_is_proven_without_a_factor(monkeypatch, shape, intercept, flaw, dt
         T[7] = T[8] if flaw == "repeat" else 0
     A, b = T if is_wide else T.T * rng.lognormal(0, 3, len(T)), rng.standard_normal(shape[0])
     options = {"intercept": intercept, "weights": rng.uniform(0.5, 1, len(b))}
-    fit = sla.lstsq(sparse.csr_array(A), b, **options)
     truth = sla.lstsq(A, b, method="direct", **options)
-    assert fit.rank == truth.rank
-    assert flaw == "faint link" or (fit.method == "iterative") == (not isinstance(flaw, float))
-    if fit.method == "iterative":
+    assert sla.lstsq(sparse.csr_array(A), b, **options).rank == truth.rank
+    if not (isinstance(flaw, float) or flaw == "faint link"):
+        fit = sla.lstsq(sparse.csr_array(A), b, method="iterative", **options)
         assert relative_error(fit.x, truth.x) < 1e-11
-        # Sparse columns are not centred, so the condition is that of the sparse factor.
-        cond = sla.factor(sparse.csr_array(A), **options).cond
-        # The factor scales an empty row after centring it, and the iteration before.
-        assert (is_wide and intercept and flaw) or fit.cond == pytest.approx(cond, rel=0.3)
-        np.testing.assert_allclose(fit.standard_errors(), truth.standard_errors(), rtol=1e-8)
 
 
 @pytest.mark.parametrize("kind", ["repeats", "indicators", "both"])
-def test_common_null_spaces_take_fewer_passes(monkeypatch, kind):
-    monkeypatch.setattr(Costs, "gram", lambda *_, **__: 0.2)
+@pytest.mark.parametrize("method", ["auto", "iterative"])
+def test_common_null_spaces(kind, method):
     rng = np.random.default_rng(0)
     parts = [np.eye(200)[rng.permutation(3000) % 200] for _ in range(3)]
     if kind == "repeats":
@@ -133,27 +124,24 @@ def test_common_null_spaces_take_fewer_passes(monkeypatch, kind):
     if kind != "indicators":
         parts.append(0.3 * parts[0][:, :40])
     A, b = sparse.csr_array(np.hstack(parts)), rng.standard_normal(3000)
-    fit = sla.lstsq(A, b)
-    monkeypatch.setattr(rank_proof, "grouped_null_basis", lambda *_: None)
-    slow, (x, _, rank, _) = sla.lstsq(A, b), np.linalg.lstsq(A.toarray(), b, rcond=1e-12)
-    assert fit.method == slow.method == "iterative" and fit.passes < slow.passes
-    assert fit.rank == slow.rank == rank and relative_error(fit.x, x) < 1e-13
+    fit = sla.lstsq(A, b, method=method)
+    x, _, rank, _ = np.linalg.lstsq(A.toarray(), b, rcond=1e-12)
+    assert fit.rank == (rank if method == "auto" else None) and relative_error(fit.x, x) < 1e-13
 
 
-@pytest.mark.parametrize("seconds", [0.008, 0.012, 0.2])
-def test_a_heavy_row_does_not_hide_the_others(monkeypatch, seconds):
-    monkeypatch.setattr(Costs, "gram", lambda *_, **__: seconds)
+@pytest.mark.parametrize("method", ["auto", "iterative"])
+def test_a_heavy_row_does_not_hide_the_others(method):
     rng = np.random.default_rng(0)
     A = rng.standard_normal((600, 4000)) * (rng.random((600, 4000)) < 0.005)
     A[0], b, w = 1, rng.standard_normal(600), np.append(1e12, np.ones(599))
-    fit = sla.lstsq(sparse.csr_array(A), b, weights=w)
+    fit = sla.lstsq(sparse.csr_array(A), b, weights=w, method=method)
     assert relative_error(fit.x, A.T @ np.linalg.solve(A @ A.T, b)) < 1e-13
 
 
-def test_proven_rank_keeps_every_digit_of_single_precision(monkeypatch):
-    monkeypatch.setattr(Costs, "gram", lambda *_, **__: 0.2)
+def test_iteration_keeps_every_digit_of_single_precision():
     rng = np.random.default_rng(0)
     A = (rng.standard_normal((2500, 505)) * (rng.random((2500, 505)) < 0.01)).astype("f")
     b = rng.standard_normal(2500).astype("f")
-    fit, x = sla.lstsq(sparse.csr_array(A), b), np.linalg.lstsq(A.astype(float), b)[0]
+    fit = sla.lstsq(sparse.csr_array(A), b, method="iterative")
+    x = np.linalg.lstsq(A.astype(float), b)[0]
     assert fit.method == "iterative" and relative_error(fit.x, x) < 1e-7

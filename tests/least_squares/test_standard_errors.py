@@ -36,7 +36,7 @@ def test_a_large_category_is_eliminated_first(kind):
     indicators = np.eye(250)[np.arange(2000) % 250][:, 1:]
     A, b = np.column_stack([rng.standard_normal((2000, 3)) + 9, indicators]), rng.random(2000)
     F = sla.factor(sparse.csr_array(A), intercept=True)
-    assert F._solver.factor.whitener.lead
+    assert F._prepared.solver.factored.factor.preconditioner.eliminated == 249
     errors = np.append(*F.solve(b).standard_errors(kind, intercept=True))
     assert_allclose(errors, statsmodels_errors(np.column_stack([A, b**0]), b, kind), rtol=1e-8)
 

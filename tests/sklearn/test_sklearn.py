@@ -31,7 +31,8 @@ restarts = pytest.mark.filterwarnings("ignore:partial_fit cannot add")
 def peer(model):
     """scikit-learn's estimator of the same name, with the same parameters."""
     other = getattr(linear_model, type(model).__name__)()
-    return other.set_params(**{name: getattr(model, name) for name in other.get_params()})
+    ours = {name: getattr(model, name) for name in other.get_params()}
+    return other.set_params(**{name: value for name, value in ours.items() if value is not None})
 
 
 def assert_same_fit(model, expected):
@@ -55,6 +56,8 @@ def test_feature_names(estimator):
 @pytest.mark.parametrize("kind", [LinearRegression, Ridge])
 def test_accepts_every_parameter_of_the_peer(kind):
     theirs = getattr(linear_model, kind.__name__)().get_params()
+    if kind is LinearRegression:
+        theirs["tol"] = None  # by default only rounding counts as zero
     assert theirs.items() <= kind().get_params().items()
 
 

@@ -117,6 +117,7 @@ def factorizations():
 def factorizations_of_format_1():
     """Format 1 stored its solvers, and these states of theirs take large input to reach."""
     from sketchla.least_squares.choice import IterativeSolver, _factoring_solver
+
     from sketchla.rows import source
 
     with mock.patch.multiple(source, COMPILE_FROM=0, COMPILE_SPARSE_FROM=0):

@@ -7,7 +7,7 @@ from scipy import io, linalg, sparse
 import sketchla as sla
 from sketchla.design.model import read_model
 from sketchla.design.tall import tall_design
-from sketchla.subspace import leverage
+from sketchla.subspace.plan import Projected, plan_leverage
 
 
 @pytest.mark.parametrize("cond", [1, 1e2, 1e4, 1e7, 1e11])
@@ -70,7 +70,7 @@ def test_sketched_scores_meet_rtol_without_bias(kind, rtol):
     )
     A *= 1 + rng.pareto(1, (20_000, 1)) * (kind == "heavy")
     A[:, :3] = A[:, 3:6] if kind == "deficient" else A[:, :3]
-    assert leverage._sketch_sizes(tall_design(read_model(A)), rtol)
+    assert isinstance(plan_leverage(tall_design(read_model(A)), rtol)[0], Projected)
     ratios = sla.leverage_scores(A, rtol=rtol, rng=0) / sla.leverage_scores(A)
     assert np.mean(abs(ratios - 1) <= rtol) >= 0.99
     assert ratios.mean() == pytest.approx(1, abs=0.04) and ratios.std() > 0.01

@@ -15,7 +15,7 @@ from sketchla.cli.outputs import MATRICES, PICTURES, TABLES, Outputs
 from sketchla.cli.reduced import unscaled
 from sketchla.cli.tables.data import Data
 from sketchla.cli.tables.settings import INTERCEPT, Dialect, Selection
-from sketchla.least_squares.factorization import METHODS
+from sketchla.least_squares.plan import METHODS
 from sketchla.least_squares.result import KINDS
 from sketchla.rows import Rows, as_rows
 

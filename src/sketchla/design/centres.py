@@ -5,8 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from sketchla._types import EPS, Array, double
+from sketchla._types import EPS, FLOAT64, Array, double
 from sketchla.design.model import root_weights
+from sketchla.kernels.allocation import zeros_on
 from sketchla.kernels.block import Block
 
 
@@ -24,7 +25,11 @@ class Moments:
     @classmethod
     def of(cls, a: Block, weights: Block | None = None) -> Self:
         """Measure one block."""
-        w = root_weights(weights, a) ** 2 if weights else np.ones(a.shape[0], like=a.home)
+        w = (
+            root_weights(weights, a) ** 2
+            if weights
+            else zeros_on(a.home, (a.shape[0],), FLOAT64) + 1
+        )
         sums = a.adjoint_times(w[:, None].astype(double(a.dtype), copy=False))[:, 0].conj()
         top = int(w.argmax()) if weights and len(w) else 0
         heaviest = a.take(slice(top, top + 1)).dense(double(a.dtype)).sum(axis=0)

@@ -1,14 +1,14 @@
 """A matrix together with the options of a fit."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from sketchla import _checks
 from sketchla._types import EPS32, FLOAT64, Array, MatrixLike, is_single
 from sketchla.kernels.block import Block
-from sketchla.rows import Rows, as_rows
-from sketchla.rows.summaries import column_peaks
+from sketchla.rows import Rows, as_rows, require_aligned
+from sketchla.rows.summaries import column_peaks, finite_column_peaks
 
 # Rounding leaves a few eps on a null direction of unit-norm columns, however many rows there are.
 # All arithmetic that decides rank is in double precision, so float32 only has its own rounding.
@@ -16,8 +16,7 @@ DOUBLE_CUTOFF = 3e-14
 SINGLE_CUTOFF = 4 * EPS32
 
 
-@dataclass(slots=True)
-class Model:
+class Model(NamedTuple):
     """A, its row weights, its ridge, its intercept and its rank cutoff."""
 
     a: Rows
@@ -25,8 +24,8 @@ class Model:
     ridge: float = 0.0
     intercept: bool = False
     rcond: float | None = None
-    #: Whether the data was rounded to single precision, though A holds it in double.
-    coarse: bool = False
+    #: What was subtracted from columns of integers too large for float64, before `a` rounded them.
+    offsets: Array | None = None
     largest_weight: float = 1.0
 
     def require_weighable(self, rows: Rows) -> None:
@@ -42,9 +41,28 @@ class Model:
         return self.a.shape[0] < self.a.shape[1] + self.intercept
 
     @property
+    def is_empty(self) -> bool:
+        """Whether there is no row or no unknown."""
+        return self.a.shape[0] == 0 or self.a.shape[1] + self.intercept == 0
+
+    @property
     def default_cutoff(self) -> float:
         """The relative size below which a singular value is rounding."""
-        return SINGLE_CUTOFF if self.coarse or is_single(self.a.dtype) else DOUBLE_CUTOFF
+        return SINGLE_CUTOFF if is_single(self.a.dtype) else DOUBLE_CUTOFF
+
+    @property
+    def cutoff(self) -> float:
+        """The relative size below which a singular value counts as zero."""
+        return self.default_cutoff if self.rcond is None else float(self.rcond)
+
+    @property
+    def rounding(self) -> Array | None:
+        """Each column's relative rounding as stored, or None where the cutoff covers all of it."""
+        eps = self.a.stored_eps
+        if not self.intercept and isinstance(eps, float) and eps < self.default_cutoff:
+            return None
+        # A lower rcond asks for weaker directions than the default keeps.
+        return self.a.rounding * min(1.0, self.cutoff / self.default_cutoff)
 
     def with_weights(self, rows: Rows) -> list[Rows]:
         """Return a source followed by the weights, if there are any."""
@@ -70,15 +88,19 @@ def read_model(
     if rcond is not None and _checks.non_negative(rcond, "rcond") >= 1:
         raise ValueError(f"rcond must be below 1, not {rcond}")
     ridge, intercept = _checks.non_negative(ridge, "ridge"), _checks.flag(intercept, "intercept")
-    model = Model(a, w, ridge, intercept, rcond)
+    largest_weight, offsets = 1.0, None
     if w:
-        model.largest_weight = float(column_peaks(w)[0])
-        model.require_weighable(a)
+        require_aligned(a, w)
+        largest_weight = float(finite_column_peaks(w)[0])
+    if intercept:
+        a, offsets = a.without_large_offsets(w)
+    model = Model(a, w, ridge, intercept, rcond, offsets, largest_weight)
+    model.require_weighable(a)
     return model
 
 
 def root_weights(weights: Block, rows: Block | None = None) -> Array:
-    """Return the square roots of a block of weights, refusing bad ones; beside `rows`, if given."""
+    """Return the square roots of a block of weights, refusing bad ones; with `rows`, if given."""
     values = (rows.entries_of(weights, FLOAT64) if rows else weights.dense(FLOAT64))[:, 0]
     if not values.max(initial=0) < np.inf:
         raise _checks.not_finite("weights")

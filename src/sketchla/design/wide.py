@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from sketchla._cached import cached
 from sketchla._types import Array, DType, double
+from sketchla.design.design import Design
 from sketchla.design.model import Model, all_weights_zero, root_weights
-from sketchla.design.tall import Design
 from sketchla.kernels.block import Block
-from sketchla.kernels.dense.block import DenseBlock
-from sketchla.rows import Rows, View
+from sketchla.kernels.dense.block import as_block
+from sketchla.rows import Rows, View, per_row
 
 
 def _centre(pivot: int, vectors: Any, shares: Any, roots: Any, reflector: Any, others: Any) -> Any:
@@ -67,28 +68,48 @@ def _adjoint_rows(
     return block if roots is None else block.scaled(dtype, columns=roots)
 
 
+def _row_norms(block: Block) -> Array:
+    return block.row_norms()
+
+
 class WideDesign:
     """The design T = (√W·centred A)ᴴ, whose columns are A's rows."""
 
     def __init__(self, model: Model) -> None:
-        a, weights, m = model.a, model.weights, model.a.shape[0]
-        self.model = model
-        self.transposed = a.transposed()
-        self.roots = root_weights(weights.read(0, m)) if weights else None
+        self.model, self.transposed, m = model, model.a.transposed(), model.a.shape[0]
+        self.roots = root_weights(model.weights.read(0, m)) if model.weights else None
         self.centring = None
         if model.intercept:
             self.centring = Centring(np.ones(m) if self.roots is None else self.roots)
-        rows: Rows = self.transposed
-        if weights or model.intercept or a.dtype.kind == "c":
-            dtype = double(a.dtype) if weights or model.intercept else a.dtype
-            build = partial(_adjoint_rows, dtype, self.roots, self.centring)
-            rows = View(build, [rows], m - model.intercept, dtype, dense=model.intercept)
         #: T before any change of units.
-        self.rows = rows
-        self.design = Design(rows, model)
+        self.rows = self._adjoint(self.centring)
+        # The rounding of A's columns is that of T's rows, which `factors.wide` allows for.
+        self.design = Design.of(self.rows, model)._replace(rounding=None)
+
+    def _adjoint(self, centring: Centring | None) -> Rows:
+        rows, changes = self.transposed, centring is not None or self.roots is not None
+        if not changes and rows.dtype.kind != "c":
+            return rows
+        dtype, centred = double(rows.dtype) if changes else rows.dtype, centring is not None
+        build = partial(_adjoint_rows, dtype, self.roots, centring)
+        return View(build, [rows], rows.shape[1] - centred, dtype, dense=centred)
+
+    @cached
+    def column_norms(self) -> Array:
+        """The norms of A's columns, weighted and centred."""
+        norms: Array = per_row(_row_norms, self.rows)
+        return norms
+
+    @cached
+    def noise(self) -> Array | None:
+        """The norm of each column's rounding as it was stored, unless the cutoff covers it."""
+        if (rounding := self.model.rounding) is None:
+            return None
+        noise: Array = rounding * np.asarray(per_row(_row_norms, self._adjoint(None)))
+        return noise
 
     def prepare(self, b: Array) -> Array:
         """Weigh and centre right-hand sides as A's columns are."""
         if self.centring:
-            return self.centring.apply(DenseBlock(b.T)).dense(b.dtype).T
+            return self.centring.apply(as_block(b.T)).dense(b.dtype).T
         return b if self.roots is None else b * self.roots[:, None]

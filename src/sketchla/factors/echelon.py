@@ -27,9 +27,9 @@ def echelon(basis: Array) -> tuple[Array, Array]:
     return out, order[:q].astype(np.intp)
 
 
-def without_rounding(basis: Array, pivots: Array, noise: Array) -> Array:
-    """Zero the entries that are below their row's noise, relative to their column's norm."""
-    cleaned = np.where(np.abs(basis) > noise[:, None] * np.sqrt(squared_norms(basis)), basis, 0)
+def without_rounding(basis: Array, pivots: Array, noise: Array | float) -> Array:
+    """Zero the entries that are below their noise, relative to their column's norm."""
+    cleaned = np.where(np.abs(basis) > noise * np.sqrt(squared_norms(basis)), basis, 0)
     cleaned[pivots] = np.eye(len(pivots))
     return cleaned
 

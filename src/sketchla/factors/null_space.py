@@ -5,42 +5,45 @@ from scipy import linalg
 
 from sketchla._types import Array
 from sketchla.factors.echelon import MILD_SPREAD, in_user_units, regrade, without_rounding
-from sketchla.factors.whitener import Whitener
+from sketchla.factors.preconditioner import Triangular
 from sketchla.kernels import blas
 from sketchla.kernels.blas import solve_upper
 from sketchla.kernels.block import squared_norms
 from sketchla.linalg.small import adjoint_product, orthonormal, projected_off
 
+# Mending a vector solves a dense problem of this many entries at most.
+_MENDED_UP_TO = 1 << 25
 
-def _mend(
-    whitener: Whitener, tolerance: float, pivots: Array, cleaned: Array, basis: Array
-) -> Array:
+
+def _mend(P: Triangular, tolerances: Array, pivots: Array, cleaned: Array, basis: Array) -> Array:
     """Solve again, on its remaining entries, each vector that zeroing has spoilt."""
-    allowed = tolerance**2 * squared_norms(basis)
-    for j in np.flatnonzero(squared_norms(whitener.forward(cleaned - basis)) > allowed):
+    allowed = tolerances**2 * squared_norms(basis)
+    for j in np.flatnonzero(squared_norms(P.image_times(cleaned - basis)) > allowed):
         support = np.setdiff1d(np.flatnonzero(cleaned[:, j]), pivots[j])
         vector = cleaned[:, [j]]
-        if support.size:
+        if 0 < support.size * len(basis) <= _MENDED_UP_TO:
             picks = np.zeros((len(basis), support.size), basis.dtype)
             picks[support, np.arange(support.size)] = 1
-            change = whitener.forward(basis[:, [j]] - vector)
-            vector[support] += linalg.lstsq(whitener.forward(picks), change, lapack_driver="gelsy")[
-                0
-            ]
-        mended = squared_norms(whitener.forward(vector - basis[:, [j]]))[0] <= allowed[j]
+            change = P.image_times(basis[:, [j]] - vector)
+            vector[support] += linalg.lstsq(P.image_times(picks), change, lapack_driver="gelsy")[0]
+        mended = squared_norms(P.image_times(vector - basis[:, [j]]))[0] <= allowed[j]
         cleaned[:, j] = vector[:, 0] if mended else basis[:, j]
     return cleaned
 
 
 def clean_null_basis(
-    basis: Array, pivots: Array, whitener: Whitener, level: float
+    basis: Array, pivots: Array, P: Triangular, levels: Array
 ) -> tuple[Array, Array]:
-    """Zero the entries that are only rounding; also return each coordinate's noise."""
-    squares = whitener.dense_squares()
-    noise = np.minimum(8 * level * np.sqrt(squares + 1), 1e-3)
+    """Zero the entries that are only rounding, given each vector's ‖Av‖/‖v‖.
+
+    Also returns how uncertain each row's entries are, relative to their vector's norm.
+    """
+    squares = P.dense_squares()
+    noise = np.minimum(np.outer(np.sqrt(squares + 1), 8 * levels), np.clip(8 * levels, 1e-3, 0.25))
     # A vector must stay far nearer to null than any direction that is kept.
-    tolerance = min(16 * level, 0.1 / np.sqrt(squares.sum() + 1))
-    return _mend(whitener, tolerance, pivots, without_rounding(basis, pivots, noise), basis), noise
+    tolerances = np.minimum(16 * levels, 0.1 / np.sqrt(squares.sum() + 1))
+    cleaned = _mend(P, tolerances, pivots, without_rounding(basis, pivots, noise), basis)
+    return cleaned, noise.max(axis=1, where=cleaned != 0, initial=0)
 
 
 class NullSpace:
@@ -61,12 +64,12 @@ class NullSpace:
             basis[:, column] = vector
         #: The coordinates that the data does not determine.
         self.undetermined: Array = np.asarray(basis.any(axis=1))
-        self.noise = noise
+        self.noise, self.level = noise, level
         involved = weights[self.undetermined]
         self._graded = not involved.max() <= MILD_SPREAD * involved.min()
         if self._graded:
             regrade(basis, pivots, weights, min(100 * level, 1e-4))
-        self.basis, self._pivots, self._weights = basis, pivots, weights
+        self.basis, self.pivots, self._weights = basis, pivots, weights
         #: The same vectors in the user's units.
         self.user_basis, self._triangle = in_user_units(basis, pivots, weights)
 
@@ -79,21 +82,19 @@ class NullSpace:
         weights = self._weights[:, None]
         if self._graded:
             # Clearing the pivots first lets their tiny final values come out without cancellation.
-            x = x - blas.product(self.basis, x[self._pivots])
+            x = x - blas.product(self.basis, x[self.pivots])
         # Shifting the exponents keeps x·weights in range whatever b's scale is.
         scale = np.ldexp(1.0, np.frexp(np.abs(x).max(axis=0))[1])
         x = x / scale
         for _ in range(2):
-            x = x - blas.product(
-                self.basis, self._coefficients(x * weights) / weights[self._pivots]
-            )
+            x = x - blas.product(self.basis, self._coefficients(x * weights) / weights[self.pivots])
         shortest: Array = x * scale
         return shortest
 
     def remove_from_user(self, user: Array) -> Array:
         """Project a vector in the user's units off the null space."""
         if self._graded:
-            user = user - blas.product(self.user_basis, user[self._pivots])
+            user = user - blas.product(self.user_basis, user[self.pivots])
         for _ in range(2):
             user = user - blas.product(self.user_basis, self._coefficients(user))
         return user

@@ -1,27 +1,32 @@
-"""A guess at the condition from a few rows. It only orders the routes, so it may be wrong."""
+"""A guess at the condition from a few rows. It only orders the methods, so it may be wrong."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from sketchla._types import DType, is_single
-from sketchla.design.tall import Design
-from sketchla.factors.factor import Unsuitable
-from sketchla.factors.gram import (
-    DOUBLE_LIMITS,
-    SINGLE_LIMITS,
-    full_cholesky,
-    pivoted_cholesky,
-    scale_gram,
-)
+from sketchla.design.design import Design
+from sketchla.factors.cholesky import DOUBLE_LIMITS, SINGLE_LIMITS, cholesky, scale_gram
 from sketchla.kernels.hashing import hashes
 from sketchla.rows import gather, in_memory
 from sketchla.rows.summaries import gram_matrix
 
-#: The guess that sends a matrix to a Gram matrix in double precision.
-MODERATE = 1e5
+
+class Guess(NamedTuple):
+    """The condition of a sample of rows."""
+
+    #: Infinite if it is too high for a Gram matrix to resolve; None if it is not known.
+    cond: float | None = None
+    #: Whether the sample has a clear null space.
+    singular: bool = False
+
+    def is_below(self, cond: float) -> bool:
+        """Tell whether the sample has full rank and a lower condition than this."""
+        return self.cond is not None and self.cond < cond
 
 
-def probe_condition(design: Design, dtype: DType) -> float:
-    """Estimate it from about 1.5n rows. Too high to resolve is infinite; a clear null, moderate."""
+def probe_condition(design: Design, dtype: DType) -> Guess:
+    """Estimate it from about 1.5n rows, one from each equal stretch of the matrix."""
     m, n = design.rows.shape
     count = min(m, 3 * n // 2 + 30)
     edges = np.arange(count + 1) * m // count
@@ -33,16 +38,10 @@ def probe_condition(design: Design, dtype: DType) -> float:
     if design.penalty is not None:
         squares += design.penalty**2 * count / m
     if not np.isfinite(squares).all():
-        return MODERATE
-    scales = np.where(squares > 0, squares, 1.0) ** -0.5
-    gram = scale_gram(gram, scales).astype(dtype, copy=False)
+        return Guess()
+    gram = scale_gram(gram, np.where(squares > 0, squares, 1.0) ** -0.5).astype(dtype, copy=False)
     np.fill_diagonal(gram, squares > 0)
-    try:
-        whitener = full_cholesky(gram)
-        largest, smallest = whitener.extremes() if whitener else (1.0, 0.0)
-        if smallest * (SINGLE_LIMITS if is_single(dtype) else DOUBLE_LIMITS)[0] > largest:
-            return largest / smallest
-        pivoted_cholesky(gram)
-    except Unsuitable:
-        return np.inf
-    return MODERATE
+    limits = SINGLE_LIMITS if is_single(dtype) else DOUBLE_LIMITS
+    if not (found := cholesky(gram, limits.highest_cond, pivot=True)):
+        return Guess(np.inf)
+    return Guess(singular=True) if found.null else Guess(found.cond)

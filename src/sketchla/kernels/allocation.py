@@ -15,3 +15,8 @@ def zeros_on(home: Any, shape: int | tuple[int, ...], dtype: DType) -> Array:
 def in_c_order(array: Array) -> Array:
     """Return an array with contiguous rows, leaving it where it lives."""
     return np.asarray(array, order="C", like=array)
+
+
+def moved_to(home: Array, array: Array) -> Array:
+    """Return an array in Fortran order where `home` lives."""
+    return np.asarray(array, order="F", like=home)

@@ -1,94 +1,81 @@
 """A first solution of a wide sparse problem, as x = Aᴴy with (AAᴴ + ridge·I)·y = b.
 
-Its vectors are as long as b, not as x, so a step costs a fraction of one on x. The iteration on x
-then checks the result, and finishes it if need be.
+This is Craig's method. Its vectors are as long as b, not as x, so a step costs a fraction of one on
+x, and it may scale the rows. The iteration on x then checks the result, and finishes it if need be.
 """
-
-from typing import Self
 
 import numpy as np
 
+from sketchla._plans import Unsuitable
 from sketchla._types import Array
-from sketchla.design.model import Model
-from sketchla.design.tall import Design, Ranged
-from sketchla.factors.factor import Unsuitable
-from sketchla.kernels.block import Block, squared_norms
-from sketchla.least_squares.refinement import conjugate_gradients
-from sketchla.linalg.small import orthonormal, projected_off
+from sketchla.design.design import Design
+from sketchla.kernels.block import squared_norms
+from sketchla.linalg.conjugate_gradients import Progress, conjugate_gradients
+from sketchla.linalg.small import projected_off
 from sketchla.operators import RowsOperator
 from sketchla.rows import in_memory
 
-#: A ridge below this share of A's squares barely holds x down along the null space: an error there
-#: would escape every check.
+#: A ridge below this share of A's squares barely holds x down along the null space.
 FAINT_RIDGE = 1e-8
+_REDUCTION = 1e-15
+# If b is out of A's range, the squared residual stops falling and then grows by more than this.
+_DIVERGED = 1e6
 
 
 class Dual:
-    """The operator on conj(y), and its diagonal preconditioner."""
+    """AAᴴ + ridge·I on conj(y), with a diagonal preconditioner, for a measured design in memory."""
 
-    _with_null: Array | None = None
-
-    def __init__(self, design: Design, whole: Block, squares: Array, ridge: float) -> None:
-        (m, n), rows = whole.shape, in_memory(whole.columns_as_rows(), design.rows.name)
-        self.design, self.transposed, self.ridge = design, Design(rows, Model(rows)), ridge
-        self.ones, diagonal = np.zeros((m, 0)), squares + ridge
-        if design.has_ones:
-            ones = whole.columns(np.array([n - 1])).dense(design.dtype)
-            self.ones = ones / np.sqrt(squared_norms(ones))
-            diagonal[(diagonal == 0) & (ones[:, 0] != 0)] = diagonal.max()
-        self.scales = np.where(diagonal > 0, diagonal**-0.5, 0)[:, None]
-
-    @classmethod
-    def of(cls, design: Design, ridge: float) -> Self | None:
-        """Return the dual where it suits. Without a ridge, its null space must be excluded."""
-        (m, n), rows = design.rows.shape, design.rows
-        if n <= 2 * m or not rows.is_sparse or rows.slow_to_read or (design.units != 1).any():
-            return None
-        whole = features = rows.read(0, m)
+    def __init__(self, design: Design, steps: int) -> None:
+        (m, n), self.design, self.steps = design.rows.shape, design, steps
+        whole = features = design.rows.read(0, m)
+        #: With an intercept, y stays orthogonal to the roots of the weights.
+        self.ones = np.zeros((m, 0))
         if design.has_ones:
             features = whole.scaled(design.dtype, columns=np.arange(n) < n - 1)
+            self.ones = whole.columns(np.array([n - 1])).dense(design.dtype) / design.norms[-1]
+        self.ridge = 0.0 if design.penalty is None else float(design.penalty[0] ** 2)
         squares = features.row_squares()
-        faint = 0 < ridge <= FAINT_RIDGE * squares.max()
-        return None if faint else cls(design, whole, squares, ridge)
+        if (design.units != 1).any() or 0 < self.ridge <= FAINT_RIDGE * squares.max():
+            raise Unsuitable("its ridge is too faint, or its scale too extreme, for its dual")
+        diagonal = squares + self.ridge
+        diagonal[(diagonal == 0) & self.ones.any(axis=1)] = diagonal.max()
+        self.scales = np.where(diagonal > 0, diagonal**-0.5, 0)[:, None]
+        self.transposed = RowsOperator(in_memory(whole.columns_as_rows(), design.rows.name))
 
-    @property
-    def excluded(self) -> Array:
-        """Orthonormal directions that y stays off: √w for an intercept, and any null space."""
-        return self.ones if self._with_null is None else self._with_null
+    def _precondition(self, g: Array) -> tuple[Array, Array]:
+        scaled = projected_off(self.ones, g) * self.scales
+        return projected_off(self.ones, scaled * self.scales), squared_norms(scaled)
 
-    def exclude(self, null_basis: Array) -> None:
-        """Keep y off a null space too."""
-        self._with_null = orthonormal(np.hstack([self.ones, null_basis]))
+    def _product(self, y: Array) -> tuple[Array, Array]:
+        image, squares = self.transposed.normal_times(y)
+        image += self.ridge * y
+        return projected_off(self.ones, image), squares + self.ridge * squared_norms(y)
 
-    def whiten(self, g: Array) -> Array:
-        whitened: Array = projected_off(self.excluded, g) * self.scales
-        return whitened
+    def solve(self, b: Design) -> Array:
+        """Return x on unit-norm columns."""
+        design = self.design
+        targets = b.rows.dense(design.dtype).conj()
+        first = least = self._precondition(projected_off(self.ones, targets))[1]
 
-    def unwhiten(self, y: Array) -> Array:
-        return projected_off(self.excluded, y * self.scales)
-
-    def product(self, y: Array) -> tuple[Array, Array]:
-        negated, squares, _ = self.transposed.residual(y)
-        image = projected_off(self.excluded, self.ridge * y - negated)
-        return image, squares + self.ridge * squared_norms(y)
-
-    def start(self, b: Ranged, steps: int) -> Array:
-        """Return x with a zero intercept."""
-        targets = b.rows.dense(self.design.dtype).conj()
-        # Twice, since a large mean leaves its rounding behind.
-        targets = projected_off(self.excluded, projected_off(self.excluded, targets))
-        first = least = squared_norms(self.whiten(targets))
-
-        def finished(_: Array, __: Array, size: Array, ___: Array) -> Array:
+        def finished(progress: Progress) -> Array:
             nonlocal least
-            least = np.fmin(least, size)
-            return np.zeros(1, bool)
+            least = np.fmin(least, progress.size)
+            diverged: Array = progress.size > _DIVERGED * least
+            return diverged
 
-        steps = steps // 2 if self.ridge else 2 * steps
-        y = conjugate_gradients(self.product, self, targets, finished, reduction=1e-15, steps=steps)
-        # The check on x would let one heavy row hide what the others lack.
-        if not self.ridge and (least > 1e-29 * first).any():
-            raise Unsuitable("its dual did not converge")
-        x = RowsOperator(self.design.rows).adjoint_times(y.conj())
-        x[len(x) - self.design.has_ones :] = 0
+        y = conjugate_gradients(
+            self._product,
+            self._precondition,
+            projected_off(self.ones, targets),
+            finished,
+            reduction=_REDUCTION,
+            steps=self.steps,
+        )
+        # Without a ridge, the check on x would let one heavy row hide what the others lack.
+        if not self.ridge and (least > 10 * _REDUCTION**2 * first).any():
+            raise Unsuitable("its rows are dependent")
+        x: Array = RowsOperator(design.rows).adjoint_times(y.conj()) * design.norms[:, None]
+        if design.has_ones:
+            x[-1] = 0
+            x[-1] = design.residual(x, b)[0][-1]
         return x

@@ -1,38 +1,41 @@
 """`lstsq` and `factor`."""
 
-import math
 import os
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from sketchla._checks import choice, overflow
+from sketchla._cached import cached
+from sketchla._checks import choice, read_rng
 from sketchla._stored import State, Stored
-from sketchla._types import Array, DType, MatrixLike, Seed, real
+from sketchla._types import DType, MatrixLike, Seed, real
 from sketchla.design.model import Model, read_model
-from sketchla.design.tall import tall_design
-from sketchla.factors.factor import Factor, Unsuitable
-from sketchla.factors.plan import exact_factor, make_exact
-from sketchla.least_squares.choice import choose_solver
-from sketchla.least_squares.refinement import accuracy_for
+from sketchla.least_squares.fit import ExactFactor, fit_result
+from sketchla.least_squares.plan import METHODS, Method, plan_solve
+from sketchla.least_squares.problem import Problem, Solver, Targets, read_targets
 from sketchla.least_squares.result import LstsqResult
-from sketchla.least_squares.solvers import EmptySolver, Solution, Solver, TallSolver
-from sketchla.least_squares.standard_errors import standard_errors
-from sketchla.least_squares.targets import join_complex, needs_split, read_targets, weighted_targets
-from sketchla.rows import Job, Rows, deliver
+from sketchla.least_squares.solve import prepare_first, solve
+from sketchla.rows import Job, Rows
 from sketchla.subspace.leverage import exact_scores, model_leverage, tall_leverage
 
-METHODS = ("auto", "direct", "gram", "sketch", "iterative")
+
+class _Prepared(NamedTuple):
+    """A solver, and the methods from its own on, in case a solve fails its check."""
+
+    problem: Problem
+    solver: Solver
+    plan: Sequence[Method]
+    exact: ExactFactor
 
 
-def present(values: Array, dtype: DType, a: Rows, b: Rows) -> Any:
-    """Give an array whose last axis runs over the right-hand sides the form of the input."""
-    values = values.astype(dtype, copy=False)
-    if b.is_vector and values.ndim == 1:
-        return values.item()
-    return deliver(values[:, 0] if b.is_vector else values, a.device)
+def _prepare(arguments: State, rng: Seed, progress: bool = False) -> _Prepared:
+    options = {name: value for name, value in arguments.items() if name != "method"}
+    problem, method = Problem(read_model(**options)), choice(arguments["method"], "method", METHODS)
+    with Job(progress, "factor"):
+        solver, plan = prepare_first(
+            plan_solve(problem, method, None), problem, method, read_rng(rng)
+        )
+    return _Prepared(problem, solver, plan, ExactFactor(problem, solver))
 
 
 class Factorization(Stored):
@@ -55,28 +58,30 @@ class Factorization(Stored):
     (2, array([1., 2.]))
     """
 
-    #: What `factor` was called with.
-    _arguments: State
+    def __init__(self, arguments: State, prepared: _Prepared) -> None:
+        #: What `factor` was called with.
+        self._arguments = arguments
+        self.shape, self._prepared = prepared.problem.model.a.shape, prepared
 
-    def __init__(self, model: Model, solver: Solver) -> None:
-        self._model, self._solver = model, solver
-        self._exact: Factor | None = None
-        self.shape = model.a.shape
+    @cached
+    def _prepared(self) -> _Prepared:
+        # Only an object that was loaded from a pickle gets here.
+        return _prepare(self._arguments, 0)
 
     @property
     def rank(self) -> int | None:
         """The rank, or None on the iterative route."""
-        return self._solver.rank
+        return self._prepared.exact.rank
 
     @property
     def cond(self) -> float | None:
         """The condition on unit-norm columns, or None on the iterative route."""
-        return self._solver.cond
+        return self._prepared.solver.cond
 
     @property
     def method(self) -> str:
-        """The route in use."""
-        return self._solver.method
+        """The route that made the factorization."""
+        return self._prepared.solver.method
 
     def solve(self, b: MatrixLike, *, progress: bool = False) -> LstsqResult:
         """Solve for new right-hand sides, as accurately as `lstsq` does.
@@ -97,54 +102,14 @@ class Factorization(Stored):
         >>> sla.factor([[2.0], [0.0]]).solve([4.0, 1.0]).x
         array([2.])
         """
+        problem, solver, plan, exact = self._prepared
         with Job(progress, "solve") as job:
-            return self._solve(read_targets(b, self._model), job)
-
-    def _solve(self, b: Rows, job: Job) -> LstsqResult:
-        model, solver = self._model, self._solver
-        a, dtype = model.a, np.promote_types(model.a.dtype, b.dtype)
-        accuracy = accuracy_for(dtype, min(a.shape))
-        if b.shape[1]:
-            solution = solver.solve(b, accuracy)
-        else:
-            solver.prepare()
-            solution = Solution(np.zeros((a.shape[1], 0)), np.zeros(0), np.zeros(0), [0.0])
-        x, intercept, norms = solution.x, solution.intercept, solution.residual_norms
-        if needs_split(model, b):
-            x, intercept = join_complex(x), join_complex(intercept)
-            norms = np.hypot(norms[::2], norms[1::2])
-        x, intercept = x.astype(dtype), intercept.astype(dtype)
-        if not (np.isfinite(x).all() and (not model.intercept or np.isfinite(intercept).all())):
-            raise overflow("the solution")
-        return LstsqResult(
-            present(x, dtype, a, b),
-            present(intercept, dtype, a, b),
-            present(norms, norms.dtype if b.is_vector else real(dtype), a, b),
-            solver.rank,
-            solver.cond,
-            math.hypot(solution.history[-1], accuracy.rounding),
-            solver.method,
-            job.passes.get(a.name, 0),
-            tuple(solution.history),
-            partial(self._standard_errors, b, solution, norms),
-        )
-
-    def _exact_factor(self, purpose: str) -> Factor:
-        solver = self._solver
-        if solver.rank is None:
-            raise ValueError(
-                f"{purpose} need a factor, and the iterative route has none; use method='gram'"
-            )
-        if self._exact is None:
-            own = solver.factor if isinstance(solver, TallSolver) else None
-            try:
-                self._exact = make_exact(own) if own else None
-            except Unsuitable:
-                self._exact = None
-            self._exact = self._exact or exact_factor(
-                own.design if own else tall_design(self._model)
-            )
-        return self._exact
+            targets = Targets(read_targets(b, problem.model), problem.model)
+            if not targets.rows.shape[1]:
+                return fit_result(exact, targets, None, job)
+            used, solution = solve(plan, problem, targets, self._arguments["method"], 0, solver)
+            exact = exact if used is solver else ExactFactor(problem, used)
+            return fit_result(exact, targets, solution, job)
 
     def leverage_scores(self, *, progress: bool = False) -> Any:
         """Return the diagonal of the hat matrix, with the weights, intercept and ridge.
@@ -164,44 +129,19 @@ class Factorization(Stored):
         >>> sla.factor([0, 0, 0, 1], intercept=True).leverage_scores().round(3)
         array([0.333, 0.333, 0.333, 1.   ])
         """
-        model = self._model
+        model, exact = self._prepared.problem.model, self._prepared.exact
         with Job(progress, "leverage"):
-            if self.rank is not None and (model.is_wide or isinstance(self._solver, EmptySolver)):
+            if self.rank is not None and (model.is_wide or model.is_empty):
                 return model_leverage(model, for_user=True)
-            factor = self._exact_factor("leverage scores")
-            scores = tall_leverage(
-                factor.design, exact_scores(factor), real(model.a.dtype), lazy=True
-            )
+            factored, dtype = exact.factored("leverage scores"), real(model.a.dtype)
+            scores = tall_leverage(factored.design, exact_scores(factored), dtype, lazy=True)
             return model.a.deliver_per_row(scores)
-
-    def _standard_errors(
-        self, b: Rows, solution: Solution, norms: Array, kind: str, progress: bool
-    ) -> tuple[Any, Any]:
-        model, (m, n) = self._model, self.shape
-        if model.ridge:
-            raise ValueError("a ridge biases x, so standard errors would mislead; fit with ridge=0")
-        errors = np.full((n + 1, b.shape[1]), np.nan)
-        if self.rank != m and not isinstance(self._solver, EmptySolver) and b.shape[1]:
-            with Job(progress, "standard errors"):
-                factor = self._exact_factor("standard errors")
-                x = np.vstack([solution.x, solution.intercept])[: n + model.intercept]
-                targets, split = weighted_targets(model, b), needs_split(model, b)
-                errors[: len(x)] = standard_errors(model, factor, targets, x, norms, split, kind)
-        dtype = real(np.promote_types(model.a.dtype, b.dtype))
-        return present(errors[:n], dtype, model.a, b), present(errors[n], dtype, model.a, b)
 
     def _state(self) -> State:
         return {"arguments": self._arguments, "shape": self.shape}
 
     def _restore(self, state: State) -> None:
         self._arguments, self.shape = state["arguments"], state["shape"]
-
-    def __getattr__(self, name: str) -> Any:
-        # Only an object that was loaded and not yet used lacks these.
-        if name not in ("_model", "_solver", "_exact"):
-            raise AttributeError(f"'Factorization' object has no attribute {name!r}")
-        vars(self).update(vars(factor(**self._arguments, rng=0)))
-        return vars(self)[name]
 
     def __repr__(self) -> str:
         return f"Factorization(shape={self.shape}, rank={self.rank}, method={self.method!r})"
@@ -221,8 +161,8 @@ def lstsq(
 ) -> LstsqResult:
     """Minimise Σ wᵢ|aᵢᵀx + intercept − bᵢ|² + ridge·‖x‖², as accurately as LAPACK does.
 
-    The backward error on unit-norm columns is at most 1e-15, or 5e-7 in float32. Where several x
-    are optimal, the one of least norm is returned.
+    x is as accurate as Householder QR would make it in the input's precision. Where several x are
+    optimal, the one of least norm is returned.
 
     Parameters
     ----------
@@ -241,7 +181,7 @@ def lstsq(
     rcond : float, optional
         Singular values of the unit-norm columns below this share of the largest count as zero.
         For a wide matrix they are those of the unit-norm rows. The default is 3e-14, or 5e-7 if
-        A is float32.
+        A is float32. A direction no larger than the rounding of the stored entries is zero too.
     rng : int, Generator or None
         The seed of the sketch, if one is used. It affects only rounding.
     progress : bool
@@ -268,10 +208,21 @@ def lstsq(
     (array([2.]), 1.0)
     """
     model = read_model(A, weights, ridge, intercept, rcond)
-    targets = read_targets(b, model)
     with Job(progress, "lstsq") as job:
-        solver = choose_solver(model, choice(method, "method", METHODS), targets.shape[1], rng)
-        return Factorization(model, solver)._solve(targets, job)
+        return fit_model(model, read_targets(b, model), choice(method, "method", METHODS), rng, job)
+
+
+def fit_model(
+    model: Model, b: Rows, method: str, rng: Seed, job: Job, dtype: DType | None = None
+) -> LstsqResult:
+    """Do the work of `lstsq` on checked arguments, for a solution of the given type."""
+    problem, targets = Problem(model), Targets(b, model, dtype)
+    plan, rng = plan_solve(problem, method, b.shape[1]), None if rng is None else read_rng(rng)
+    if b.shape[1]:
+        solver, solution = solve(plan, problem, targets, method, rng)
+    else:
+        solver, solution = prepare_first(plan, problem, method, rng)[0], None
+    return fit_result(ExactFactor(problem, solver), targets, solution, job)
 
 
 def factor(
@@ -303,20 +254,9 @@ def factor(
     >>> F.solve([1, 2, 4]).x.round(4), F.leverage_scores().round(4)
     (array([1.3333, 2.3333]), array([0.6667, 0.6667, 0.6667]))
     """
-    model = read_model(A, weights, ridge, intercept, rcond)
-    with Job(progress, "factor"):
-        solver = choose_solver(model, choice(method, "method", METHODS), None, rng)
-        solver.prepare()
-    factorization = Factorization(model, solver)
-    factorization._arguments = {
-        "A": _lasting(A),
-        "weights": _lasting(weights),
-        "ridge": model.ridge,
-        "intercept": model.intercept,
-        "method": method,
-        "rcond": rcond,
-    }
-    return factorization
+    arguments = {"A": _lasting(A), "weights": _lasting(weights), "ridge": ridge}
+    arguments |= {"intercept": intercept, "method": method, "rcond": rcond}
+    return Factorization(arguments, _prepare(arguments, rng, progress))
 
 
 def _lasting(matrix: MatrixLike) -> MatrixLike:

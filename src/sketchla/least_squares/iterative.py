@@ -1,145 +1,167 @@
-"""The route without a factor: conjugate gradients with a diagonal preconditioner, or none."""
+"""Least squares without a factor: conjugate gradients on the normal equations (CGLS), refined.
+
+Any preconditioner will do, since the backward error is bounded from the iteration itself.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from sketchla._types import Array
-from sketchla.design.tall import Design, Ranged
-from sketchla.factors.factor import Start, Unsuitable
-from sketchla.factors.null_space import NullSpace
+from sketchla._plans import Unsuitable
+from sketchla._types import EPS, EPS32, Array, DType, is_single
+from sketchla.design.design import Design, with_norms
+from sketchla.design.model import Model
+from sketchla.design.tall import tall_design
+from sketchla.factors.factor import Factored, Start
 from sketchla.kernels.block import squared_norms
-from sketchla.least_squares.dual import FAINT_RIDGE, Dual
-from sketchla.least_squares.refinement import Accuracy, conjugate_gradients
-from sketchla.least_squares.tall import TallSystem
-from sketchla.rows.summaries import column_squares
+from sketchla.least_squares.problem import Solution, Targets
+from sketchla.least_squares.refinement import reference_norm, refine, target_errors
+from sketchla.least_squares.tall import TINY, TallSystem
+from sketchla.linalg.conjugate_gradients import Form, Progress, conjugate_gradients
+from sketchla.linalg.small import projected_off
+from sketchla.rows.summaries import scale_columns
+
+#: The recurrence follows the true gradient until it has shrunk by about this much.
+REDUCTION = 1e-13
+# Two solutions that differ only in their rounding must agree to half the digits of their type.
+_DRIFT = {False: EPS**0.5, True: EPS32**0.5}
 
 
-class Diagonal:
-    """A diagonal preconditioner, which also centres the columns if there is an intercept.
+class NormalProduct:
+    """AᴴA off some orthonormal vectors, which counts its steps and knows a null direction."""
 
-    Scaling changes which solution has the least norm. So without a ridge, or with a faint one, it
-    undoes the unit norms unless it is told to be `scaled`; any null space must then be removed.
-    """
+    def __init__(self, design: Design, deflated: Array, steps: int) -> None:
+        self.design, self.deflated, self.steps_left = design, deflated, steps
+        #: A lower bound on the largest singular value, from the products so far.
+        self.largest = 1.0
+        #: The largest relative noise of a null direction that was met.
+        self.null_level = 0.0
+        self._magnification = None if design.noise is None else design.magnification(1)[:, None]
 
-    null: NullSpace | None = None
-
-    def __init__(self, design: Design, *, scaled: bool = False) -> None:
-        squares = column_squares(design.rows)
-        self.design, self.norms = design, design.column_norms(squares)
-        n = len(self.norms)
-        filled = np.flatnonzero(squares[: n - design.has_ones])
-        if design.penalty is not None and not scaled:
-            shares = (design.penalty[filled] / self.norms[filled]) ** 2
-            scaled = 2 * int((shares > FAINT_RIDGE).sum()) >= len(filled)
-        self.scaled = scaled
-        self.overlaps = None
-        if design.has_ones:
-            ones = np.zeros((n, 1), design.dtype)
-            ones[-1] = 1
-            self.overlaps = design.normal_product(self.norms, ones)[0][:-1].conj()
-        if scaled:
-            scales = np.ones(n)
-            if self.overlaps is not None:
-                scales[:-1] /= np.sqrt(np.maximum(1 - np.abs(self.overlaps[:, 0]) ** 2, 1e-4))
-            if n > design.rows.shape[0] and filled.size:
-                # Most singular values equal √ridge, and scaling would spread them: so scale only
-                # the columns that are larger than a typical one of the others.
-                sizes = (self.norms / design.units / scales)[: n - design.has_ones]
-                typical = np.median(sizes[filled]) * 2 * (n / design.rows.shape[0]) ** 0.5
-                scales[: len(sizes)] *= np.minimum(sizes / typical, 1)
-        else:
-            scales = self.norms / design.units
-            if design.zero is not None:
-                scales[design.zero] = 0
-            scales[: n - design.has_ones] /= scales[: n - design.has_ones].max(initial=0) or 1
-            scales[n - design.has_ones :] = 1
-        self.scales = scales[:, None]
-
-    def whiten(self, g: Array) -> Array:
-        """Return Pᴴg."""
-        if self.overlaps is not None:
-            g = g.copy()
-            g[:-1] -= self.overlaps.conj() * g[-1]
-        scaled: Array = g * self.scales
-        return scaled
-
-    def unwhiten(self, y: Array) -> Array:
-        """Return P·y."""
-        x: Array = y * self.scales
-        if self.overlaps is not None:
-            x[-1] -= np.einsum("i,ij->j", self.overlaps[:, 0], x[:-1])
-        return x
+    def __call__(self, direction: Array) -> tuple[Array, Array]:
+        if self.steps_left <= 0:
+            raise Unsuitable("it is too ill-conditioned or badly scaled to solve without a factor")
+        self.steps_left -= 1
+        image, curvature = self.design.normal_times(direction)
+        noise = lengths = squared_norms(direction) + TINY
+        self.largest = max(self.largest, float((curvature / lengths).max()) ** 0.5)
+        if self._magnification is not None:
+            noise = squared_norms(direction * self._magnification)
+        noise = noise * self.design.default_cutoff**2
+        # A step along a null direction would only add rounding, hugely magnified.
+        if (null := (curvature <= noise) & (lengths > TINY)).any():
+            self.null_level = max(self.null_level, float((noise / lengths)[null].max()) ** 0.5)
+        return projected_off(self.deflated, image), np.where(null, 0, curvature)
 
 
 class IterativeSystem(TallSystem):
-    """A tall system whose backward error is bounded from the iteration itself.
+    """A tall system whose backward error is bounded without a factor.
 
     For any step s, the error of x is at most √(t²‖As‖² + ‖Aᴴ(r − As)‖²/‖r‖²)/‖A‖. That proves
     solutions which the two simple bounds cannot: those with a small residual that is not zero.
     """
 
     defect = 1.0
-    #: During a round: the best bound on the current x so far, and its 1/t².
-    _best: Array
-    _inverse_t: Array
 
-    def __init__(
-        self,
-        diagonal: Diagonal,
-        b: Ranged,
-        accuracy: Accuracy,
-        steps: int,
-        dual: Dual | None = None,
-    ) -> None:
-        design, b_squares = diagonal.design, column_squares(b.rows)
-        b.vet(b_squares)
-        first = np.zeros((len(diagonal.norms), len(b_squares)), design.dtype)
-        if dual:
-            first = dual.start(b, steps)
-        x = first * diagonal.norms[:, None]
-        if design.has_ones:
-            # A large mean in b would swamp the rest, and its rounding drift into the null space.
-            x[-1] = design.residual(first, b)[0][-1] / diagonal.norms[-1]
-        relaxed = Accuracy(accuracy.limit / 2, accuracy.limit, accuracy.rounding)
-        super().__init__(design, b, diagonal.norms, Start(x, b_squares), relaxed)
-        self.diagonal, self.steps_left = diagonal, steps
-        self.proven = np.full(len(b_squares), np.inf)
+    def __init__(self, solver: "IterativeSolver", start: Start, dtype: DType) -> None:
+        super().__init__(solver.design, start)
+        self.solver, self.dtype = solver, dtype
+        self.product = NormalProduct(solver.design, solver.deflated, solver.steps)
+        #: Each column's best bound so far on its current solution.
+        self.proven = self._best_before = np.full(self.x.shape[1], np.inf)
 
     def _assess(self) -> None:
+        self.norm = reference_norm(self.product.largest, self.design.rows)
+        # The condition is unknown, so it is taken to be the highest that the rank cutoff allows.
+        self.limit = target_errors(self.dtype, self.norm, 1 / self.design.default_cutoff)[1]
+        self.aim, self.floor = self.limit / 2, self.product.null_level
+        self.gradient = projected_off(self.solver.deflated, self.gradient)
         self.remaining = np.sqrt(squared_norms(self.gradient))
         bound = self._bound(self.x, self.gradient, self.squares, self.squares)
         self.errors = np.minimum(bound, self.proven)
 
-    def _product(self, direction: Array) -> tuple[Array, Array]:
-        if self.steps_left <= 0:
-            raise Unsuitable(
-                "it is too ill-conditioned or badly scaled to converge without a factor"
-            )
-        self.steps_left -= 1
-        image, curvature = self.design.normal_product(self.norms, direction)
-        # A step along a null direction would only add rounding, hugely magnified.
-        null = curvature <= self.design.default_cutoff**2 * squared_norms(direction)
-        return image, np.where(null, 0, curvature)
-
-    def _finished(self, step: Array, gradient: Array, _: Array, gain: Array) -> Array:
-        left, squares = squared_norms(gradient), self._predicted_squares(gain) + 1e-300
-        split = np.sqrt((gain / self._inverse_t + left / (self.squares + 1e-300)) / self.a_squares)
-        self._best = np.fmin(self._best, split)
-        # The norm of the new x is not trusted here: it grows if the iteration diverges.
-        predicted = np.sqrt(np.minimum(left / squares, squares / self._inverse_t) / self.a_squares)
-        done: Array = (predicted <= self.accuracy.aim / 2) | (self._best <= self.accuracy.aim)
-        return done
-
     def correct(self, active: Array, *, plain: bool) -> None:
-        self._best, self._inverse_t = self.errors.copy(), self._solution_squares(self.x)
+        best, inverse_t = self.errors.copy(), self._solution_squares(self.x)
+
+        def finished(progress: Progress) -> Array:
+            left, squares = squared_norms(progress.residual), self._predicted_squares(progress)
+            norm = max(self.norm, self.product.largest)
+            split = progress.energy / inverse_t + left / (self.squares + TINY)
+            np.fmin(best, np.sqrt(split) / norm, out=best)
+            # The norm of the new x is not trusted here: it grows if the iteration diverges.
+            predicted = np.sqrt(np.minimum(left / (squares + TINY), squares / inverse_t)) / norm
+            done: Array = (predicted <= self.aim / 2) | (best <= self.aim)
+            return done
+
         step = conjugate_gradients(
-            self._product,
-            self.diagonal,
+            self.product,
+            self.solver.preconditioner,
             self.gradient * active,
-            self._finished,
-            reduction=1e-13,
-            steps=self.steps_left + 1,
+            finished,
+            reduction=REDUCTION,
+            steps=self.product.steps_left + 1,
         )
-        stays = ~active | (self._best <= self.accuracy.limit)
-        self.proven = np.where(active, np.where(stays, self._best, np.inf), self.errors)
-        null = self.diagonal.null
-        self.x = self.x + (null.remove(step) if null else step) * ~stays
+        stalled = (best <= self.product.null_level) & (best > self._best_before / 8)
+        stays, self._best_before = ~active | (best <= self.limit) | stalled, best
+        self.proven = np.where(active, np.where(stays, best, np.inf), self.errors)
+        self.x = self.x + step * ~stays
+
+
+@dataclass(frozen=True)
+class IterativeSolver:
+    """Iterates on a measured design."""
+
+    design: Design
+    preconditioner: Form
+    steps: int
+    #: Removes the null space from a solution, unless the preconditioner never enters it.
+    shorten: Callable[[Array], Array] | None = None
+    #: Orthonormal directions of stored rounding, which the preconditioner stays off.
+    deflated: Array = field(default_factory=lambda: np.empty(0))
+    #: Finds a first solution for measured right-hand sides.
+    first_solution: Callable[[Design], Array] | None = None
+    #: Whether rounding could carry x far along the null space, where no residual would show it.
+    may_drift: bool = False
+
+    method, rank, cond = "iterative", None, None
+
+    def _refined(self, b: Design, dtype: DType, x: Array | None) -> tuple[TallSystem, list[float]]:
+        if x is None and self.first_solution:
+            x = self.first_solution(b)
+        elif x is None:
+            x = np.zeros((len(self.design.norms), len(b.norms)), self.design.dtype)
+        system = IterativeSystem(self, Start(b, x), dtype)
+        history = refine(system)
+        if self.shorten:
+            system.x = self.shorten(system.x)
+            system.fit_squares = self.design.residual(system.x, b)[2]
+        return system, history
+
+    def solve(self, targets: Targets, start: Array | None = None) -> Solution:
+        """Solve, from the `centred` part of an earlier solution if one is given."""
+        b, design = with_norms(targets.design), self.design
+        x = None if start is None else start * (design.norms / design.units)[:, None] * b.units
+        system, history = self._refined(b, targets.dtype, x)
+        if self.may_drift:
+            third = b._replace(rows=scale_columns(b.rows, np.full(len(b.norms), 1 / 3)))
+            again = 3 * self._refined(third._replace(norms=b.norms / 3), targets.dtype, None)[0].x
+            weights = (design.user_weights / design.user_weights.max())[:, None]
+            drift, size = (squared_norms(v * weights) for v in (again - system.x, system.x))
+            if not (drift <= _DRIFT[is_single(targets.dtype)] ** 2 * size).all():
+                raise Unsuitable("it is too badly scaled to find the least norm without a factor")
+        return system.solution(history)
+
+
+def reweighted_solver(old: Factored, model: Model, steps: int) -> IterativeSolver:
+    """Let a factor precondition its matrix under other weights, which are zero on the same rows."""
+    design = with_norms(tall_design(model, old.design.shift))
+    ratios = (design.norms / design.units * (old.design.units / old.design.norms))[:, None]
+    null = old.factor.null
+
+    def preconditioner(g: Array) -> tuple[Array, Array]:
+        step, size = old.factor.preconditioner(g * ratios)
+        return step * ratios, size
+
+    shorten = (lambda x: null.remove(x / ratios) * ratios) if null else None
+    return IterativeSolver(design, preconditioner, steps, shorten)

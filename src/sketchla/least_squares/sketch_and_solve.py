@@ -13,11 +13,12 @@ from sketchla._types import Array, MatrixLike, Seed, double, real
 from sketchla.design.model import read_model
 from sketchla.kernels.block import Block
 from sketchla.kernels.dense.block import as_block
-from sketchla.least_squares.factorization import lstsq, present
+from sketchla.least_squares.factorization import lstsq
+from sketchla.least_squares.fit import present
+from sketchla.least_squares.plan import sketch_pays
+from sketchla.least_squares.problem import read_targets
 from sketchla.least_squares.result import brief
-from sketchla.least_squares.targets import read_targets
-from sketchla.rows import Job, Rows, View, in_memory
-from sketchla.rows.costs import Costs
+from sketchla.rows import Job, View, in_memory
 from sketchla.rows.summaries import column_norms
 from sketchla.sketches.base import Sketch, require_sketch
 from sketchla.sketches.row_sample import RowSample
@@ -64,13 +65,6 @@ def rows_for(n: int, eps: float) -> int:
 
 def _residual_rows(x: Array, a: Block, b: Block) -> Block:
     return as_block(a.entries_of(b, x.dtype) - a.entries_of(a.times(x), x.dtype))
-
-
-def _pays(a: Rows, d: int, nnz: int) -> bool:
-    costs = Costs(a)
-    return d < a.shape[0] and (
-        not a.is_sparse or costs.sketch(d, nnz, by_cholesky=True) < 5 * costs.gram()
-    )
 
 
 def sketch_and_solve(
@@ -122,7 +116,7 @@ def sketch_and_solve(
     with Job(progress, "sketch and solve"):
         if sketch is None:
             d = rows_for(n, fraction(eps, "eps"))
-            if not _pays(a, d, 8):
+            if not sketch_pays(a, d, 8):
                 fit = lstsq(a, targets, rng=rng)
                 return SketchedSolution(fit.x, fit.residual_norm, m, True)
             sketch = SparseStack(d, m, rng=rng)
@@ -131,6 +125,7 @@ def sketch_and_solve(
         ):
             raise ValueError(f"{sketch!r} cannot keep A's {n} columns apart; give it more rows")
         small_a, small_b = map(in_memory, sketch.checked_sketches(a, targets), "Ab")
+        small_a.stored_eps = a.stored_eps
         dtype = np.promote_types(a.dtype, targets.dtype)
         x = lstsq(small_a, small_b, rcond=model.default_cutoff, rng=0).x.astype(dtype)
         build = partial(_residual_rows, x.astype(double(dtype)))

@@ -1,39 +1,42 @@
-"""Refinement of x itself, with a factor or without one."""
+"""Refinement of x itself, and the solver that does it with a factor of A."""
 
 from abc import abstractmethod
-from functools import partial
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from sketchla._types import EPS, Array
-from sketchla.design.tall import Design, Ranged
-from sketchla.factors.factor import Factor, Start
+from sketchla._types import EPS, Array, DType
+from sketchla.design.design import Design, with_norms
+from sketchla.factors.factor import Factored, Start
 from sketchla.factors.null_space import PlainNullSpace
 from sketchla.kernels.block import squared_norms, times_power_of_two
-from sketchla.least_squares.refinement import Accuracy, System, conjugate_gradients
+from sketchla.least_squares.problem import Solution, Targets
+from sketchla.least_squares.refinement import System, reference_norm, refine, target_errors
+from sketchla.linalg.conjugate_gradients import Progress, conjugate_gradients
 from sketchla.linalg.small import adjoint_product, with_diagonal_below
 
-_TINY = 1e-300
+#: Keeps a quotient of squares finite when both are zero.
+TINY = 1e-300
+# With a factor each step gains a third of a digit or more, so a round needs far fewer than this.
+STEPS_IN_A_ROUND = 100
 
 
 class TallSystem(System):
     """min ‖Ax − b‖ on unit-norm columns.
 
-    With t = 1/√(‖x‖² + ‖b‖²/‖A‖²), Karlson and Waldén's estimate of the backward error is
-    t·‖(AᴴA + t²‖r‖²I)^(-1/2)·Aᴴr‖/‖A‖. Dropping either term under the root bounds it from above.
+    With t = 1/√(‖x‖² + ‖b‖²/‖A‖²), the estimate of Karlson and Waldén (1997) for the backward error
+    is t·‖(AᴴA + t²‖r‖²I)^(-1/2)·Aᴴr‖/‖A‖. Dropping either term under the root bounds it from above.
     """
 
-    def __init__(self, design: Design, b: Ranged, norms: Array, start: Start, accuracy: Accuracy):
-        self.design, self.b, self.norms, self.accuracy = design, b, norms, accuracy
-        self.x, self.b_squares = start.x, start.b_squares
-        filled = len(norms) if design.zero is None else len(norms) - int(design.zero.sum())
-        self.a_squares = max(filled, 1)
+    #: The ‖A‖ of that formula.
+    norm: float
+
+    def __init__(self, design: Design, start: Start) -> None:
+        self.design, (self.b, self.x) = design, start
 
     def measure(self) -> None:
-        gradient, self.squares, self.fit_squares = self.design.residual(
-            self.x / self.norms[:, None], self.b
-        )
-        self.gradient = gradient / self.norms[:, None]
+        self.gradient, self.squares, self.fit_squares = self.design.residual(self.x, self.b)
         self._assess()
 
     @abstractmethod
@@ -42,58 +45,67 @@ class TallSystem(System):
 
     def _solution_squares(self, x: Array) -> Array:
         """Return 1/t²."""
-        squares: Array = squared_norms(x) + (self.b_squares / self.a_squares + _TINY)
+        squares: Array = squared_norms(x) + ((self.b.norms / self.norm) ** 2 + TINY)
         return squares
 
     def _bound(self, x: Array, gradient: Array, squares: Array, projected: Array) -> Array:
         """Bound the backward error, given the squared norm of r's part in the range of A."""
-        by_gradient = squared_norms(gradient) / (squares + _TINY)
-        bound: Array = np.sqrt(
-            np.minimum(by_gradient, projected / self._solution_squares(x)) / self.a_squares
-        )
-        return bound
+        by_gradient = squared_norms(gradient) / (squares + TINY)
+        bound: Array = np.sqrt(np.minimum(by_gradient, projected / self._solution_squares(x)))
+        return bound / self.norm
 
-    def _predicted_squares(self, gain: Array) -> Array:
+    def _predicted_squares(self, progress: Progress) -> Array:
         """Return ‖r‖² after a step, as far as a difference can tell."""
-        squares: Array = np.maximum(self.squares - gain, 1e-14 * self.squares)
+        squares: Array = np.maximum(self.squares - progress.energy, 1e-14 * self.squares)
         return squares
 
-    def solution(self) -> tuple[Array, Array]:
-        """Return x and the residual norms in the user's units."""
-        x = self.x / self.norms[:, None]
-        if self.design.zero is None and self.b.zero is None:
-            return x, np.sqrt(self.fit_squares)
-        exponents = np.frexp(self.design.units)[1][:, None] - np.frexp(self.b.units)[1]
-        return times_power_of_two(x, exponents), np.sqrt(self.fit_squares) / self.b.units
+    def solution(self, history: list[float]) -> Solution:
+        """Return the current solution in the user's units."""
+        design, b = self.design, self.b
+        x, residual_norms = self.x / design.norms[:, None], np.sqrt(self.fit_squares)
+        if design.zero is not None or b.zero is not None:
+            x = times_power_of_two(x, np.frexp(design.units)[1][:, None] - np.frexp(b.units)[1])
+            residual_norms /= b.units
+        if design.shift is None or b.shift is None:
+            return Solution(x, np.zeros(x.shape[1], x.dtype), residual_norms, history, x)
+        intercept = x[-1] + (b.shift - design.shift @ x[:-1])
+        return Solution(x[:-1], intercept, residual_norms, history, x)
 
 
 class FactoredSystem(TallSystem):
     """A tall system whose factor stands in for A, in the steps and in the estimate."""
 
-    def __init__(self, factor: Factor, b: Ranged, start: Start, accuracy: Accuracy) -> None:
-        super().__init__(factor.design, b, factor.norms, start, accuracy)
-        self.factor, self.whitener, self.defect = factor, factor.whitener, factor.defect
+    def __init__(self, factored: Factored, start: Start, dtype: DType) -> None:
+        super().__init__(factored.design, start)
+        self.factor = factor = factored.factor
+        self.P, self.defect = factor.preconditioner, factor.defect
+        self.norm = reference_norm(factor.largest, self.design.rows)
+        self.aim, self.limit = target_errors(dtype, self.norm, factor.cond)
         # A rough factor may overstate A, and so understate the error, by this much when squared.
-        self.slack = 1 + min(factor.defect, 1.5)
+        self.margin = 1 + min(factor.defect, 1.5)
         self._damped: dict[int, Array] = {}
         if factor.null:
             self.x = factor.null.remove(self.x)
+            # Cleaning may have made the null vectors sixteen times less null.
+            level = min(16 * factor.null.level / self.norm, self.design.default_cutoff)
+            self.floor = level * self.design.magnification(factor.largest).max()
 
     def _assess(self) -> None:
-        self.whitened = self.whitener.whiten(self.gradient)
-        projected = squared_norms(self.whitened)
-        self.remaining = np.sqrt(projected)
-        self.errors = self._bound(self.x, self.gradient, self.squares, self.slack * projected)
+        self.projected = self.P.adjoint_times(self.gradient)
+        squares = squared_norms(self.projected)
+        self.remaining = np.sqrt(squares)
+        self.errors = self._bound(self.x, self.gradient, self.squares, self.margin * squares)
 
     def truncation_error(self) -> float:
-        null, harmless = self.factor.null, self.accuracy.limit * (self.a_squares / 4) ** 0.5
-        if not null or (isinstance(null, PlainNullSpace) and null.level < harmless):
+        null = self.factor.null
+        if not null or (isinstance(null, PlainNullSpace) and null.level < self.limit * self.norm):
             return 0.0
-        basis = null.basis
-        along = (
-            np.abs(adjoint_product(basis, self.gradient)) / np.sqrt(squared_norms(basis))[:, None]
-        )
-        largest = along.max(axis=0, keepdims=True)
+        # A change within the rounding of the stored entries is small relative to those entries.
+        sizes, noise = np.abs(null.basis), self.design.noise
+        if noise is not None and self.design.rounding is not None and self.design.rounding.any():
+            sizes *= np.maximum(1, noise / self.design.rounding.max())[:, None]
+        along = adjoint_product(null.basis, self.gradient) / np.sqrt(squared_norms(sizes))[:, None]
+        largest = np.abs(along).max(axis=0, keepdims=True)
         return float(self._bound(self.x, largest, self.squares, self.squares).max())
 
     def sharpen(self, active: Array) -> None:
@@ -102,28 +114,54 @@ class FactoredSystem(TallSystem):
         exponents = np.frexp(np.sqrt(self.squares / inverse_t))[1] - 1
         for exponent in np.unique(exponents[active & (self.squares > 0)]).tolist():
             if exponent not in self._damped:
-                self._damped = {exponent: with_diagonal_below(self.whitener.R, 2.0**exponent)}
-            columns = active & (exponents == exponent)
-            whitened = self.whitener.whiten(self.gradient[:, columns], self._damped[exponent])
-            squares = self.slack * squared_norms(whitened) / inverse_t[columns] / self.a_squares
-            self.errors[columns] = np.minimum(self.errors[columns], np.sqrt(squares))
+                self._damped = {exponent: with_diagonal_below(self.P.R, 2.0**exponent)}
+            columns, P = active & (exponents == exponent), replace(self.P, R=self._damped[exponent])
+            squares = self.margin * squared_norms(P.adjoint_times(self.gradient[:, columns]))
+            errors = np.sqrt(squares / inverse_t[columns]) / self.norm
+            self.errors[columns] = np.minimum(self.errors[columns], errors)
 
-    def _finished(self, step: Array, gradient: Array, size: Array, gain: Array) -> Array:
-        squares = self._predicted_squares(gain)
-        bound = self._bound(self.x + step, gradient, squares, self.slack * size)
-        done: Array = bound <= self.accuracy.aim / 2
-        return done
+    def _finished(self, progress: Progress) -> Array:
+        x, squares = self.x + progress.x, self._predicted_squares(progress)
+        bound = self._bound(x, progress.residual, squares, self.margin * progress.size)
+        return bound <= self.aim / 2
 
     def correct(self, active: Array, *, plain: bool) -> None:
         if plain:
-            step = self.whitener.unwhiten(self.whitened * active)
+            step = self.P.times(self.projected * active)
         else:
             step = conjugate_gradients(
-                partial(self.design.normal_product, self.norms),
-                self.whitener,
+                self.design.normal_times,
+                self.P,
                 self.gradient * active,
                 self._finished,
                 reduction=min(EPS * self.factor.cond, 1e-3),
-                steps=100,
+                steps=STEPS_IN_A_ROUND,
             )
         self.x = self.x + (self.factor.null.remove(step) if self.factor.null else step)
+
+
+class TallSolver(NamedTuple):
+    """Refines with a factor of the design itself."""
+
+    factored: Factored
+
+    @property
+    def method(self) -> str:
+        return self.factored.factor.method
+
+    @property
+    def rank(self) -> int:
+        return self.factored.factor.preconditioner.rank
+
+    @property
+    def cond(self) -> float:
+        return self.factored.factor.cond
+
+    def solve(self, targets: Targets) -> Solution:
+        design, factor, start = self.factored
+        if start is None:
+            b = with_norms(targets.design)
+            zero = np.zeros((len(design.norms), len(b.norms)), design.dtype)
+            start = Start(b, factor.preconditioner(design.residual(zero, b)[0])[0])
+        system = FactoredSystem(self.factored, start, targets.dtype)
+        return system.solution(refine(system))

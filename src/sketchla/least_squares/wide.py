@@ -1,25 +1,35 @@
-"""Refinement of x = Aᴴy, the solution of least norm of a wide problem."""
+"""More unknowns than rows: the solution of least norm is x = Aᴴy, and y is refined."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
-from sketchla._types import EPS, Array
-from sketchla.factors.echelon import graded_echelon, in_user_units
-from sketchla.factors.factor import Factor
+from sketchla._types import EPS, Array, DType, double
+from sketchla.design.plan import is_tiny_and_at_hand
+from sketchla.design.wide import WideDesign
+from sketchla.factors.factor import Factored
 from sketchla.factors.null_space import NullSpace
-from sketchla.factors.wide_range import UnitColumns
 from sketchla.kernels import blas
-from sketchla.kernels.blas import solve_upper
+from sketchla.kernels.allocation import zeros_on
 from sketchla.kernels.block import Block, reciprocal_power_of_two, squared_norms, times_power_of_two
-from sketchla.kernels.dense.block import DenseBlock
-from sketchla.least_squares.refinement import PLAIN_DEFECT, System, conjugate_gradients
+from sketchla.least_squares.problem import Solution, Targets
+from sketchla.least_squares.refinement import (
+    PLAIN_DEFECT,
+    System,
+    reference_norm,
+    refine,
+    target_errors,
+)
+from sketchla.least_squares.tall import STEPS_IN_A_ROUND
+from sketchla.linalg.conjugate_gradients import Progress, conjugate_gradients
 from sketchla.linalg.small import adjoint_product, safe_norms, with_diagonal_below
 from sketchla.operators import RowsOperator
 from sketchla.rows import per_row
+from sketchla.rows.summaries import not_finite_in
 
 
 def _times(y: Array, block: Block) -> Array:
@@ -35,9 +45,16 @@ class WideSystem(System):
 
     b_norms: Array
 
-    def _set_errors(self, projected: Array, unit_x: Array, columns: int) -> None:
+    def _set_targets(
+        self, wide: WideDesign, filled: int, rank: int, cond: float, dtype: DType
+    ) -> None:
+        # The squared singular values of unit-norm columns add up to their number.
+        self.norm = reference_norm((filled / max(rank, 1)) ** 0.5, wide.model.a)
+        self.aim, self.limit = target_errors(dtype, self.norm, cond)
+
+    def _set_errors(self, projected: Array, unit_x: Array) -> None:
         self.remaining = safe_norms(projected)
-        scale = np.hypot(columns**0.5 * safe_norms(unit_x), self.b_norms)
+        scale = np.hypot(self.norm * safe_norms(unit_x), self.b_norms)
         self.errors = np.where(self.remaining == 0, 0, self.remaining / scale)
 
     @abstractmethod
@@ -46,33 +63,36 @@ class WideSystem(System):
 
 
 class FactoredWideSystem(WideSystem):
-    """A wide system with a factor of T = Aᴴ. `column_norms` are those of A."""
+    """A wide system with a factor of T = Aᴴ."""
 
-    def __init__(self, factor: Factor, column_norms: Array, b: Array, aim: float) -> None:
-        self.factor, self.design, self.defect, self.aim = factor, factor.design, factor.defect, aim
-        self.column_norms, self.filled = column_norms[:, None], int((column_norms > 0).sum())
-        self.units, self.norms = self.design.units[:, None], factor.norms[:, None]
+    def __init__(self, wide: WideDesign, factored: Factored, dtype: DType, b: Array) -> None:
+        self.design, self.factor, _ = design, factor, _ = factored
+        self.defect, self.column_norms = factor.defect, wide.column_norms[:, None]
+        filled, rank = int((wide.column_norms > 0).sum()), factor.preconditioner.rank
+        self._set_targets(wide, filled, rank, factor.cond, dtype)
+        self.units, self.norms = design.units[:, None], design.norms[:, None]
         # Scaled so that x is of order one, in two steps that each stay in range.
         self.first_scale = reciprocal_power_of_two(np.abs(b).max(axis=0))
         b = b * self.first_scale
         self.scale = reciprocal_power_of_two(np.abs(b * self.units / self.norms).max(axis=0))
         self.b = b * self.scale
         self.b_norms = safe_norms(self.b)
-        self.x = np.zeros((len(column_norms), b.shape[1]), self.design.dtype, like=column_norms)
-        self._unit_x = np.empty(self.x.shape, self.x.dtype, like=self.x)
+        self.x = zeros_on(wide.column_norms, (design.rows.shape[0], b.shape[1]), design.dtype)
+        self._unit_x = zeros_on(self.x, self.x.shape, self.x.dtype)
         self._error_before = np.inf
-        self.slack = np.zeros_like(self.b, self.design.dtype)
-        if self._is_tiny_and_plain():
+        #: The coefficients of the columns that a ridge appends.
+        self.ridge_x = np.zeros_like(self.b, design.dtype)
+        if self._may_start_from_q():
             self._start_from_q()
         else:
-            self._assess(self.b.astype(self.design.dtype), self.x[:0])
+            self._assess(self.b.astype(design.dtype), self.x[:0])
             self.correct(np.ones(b.shape[1], bool), plain=self.defect < PLAIN_DEFECT)
 
-    def _is_tiny_and_plain(self) -> bool:
+    def _may_start_from_q(self) -> bool:
         """Q's rounding is absolute in its first rows, so those and nearly all must be large."""
-        (n, m), rows, norms = self.design.rows.shape, self.design.rows, self.column_norms
-        tiny = n * m * m < 1 << 18 and not (rows.slow_to_read or rows.on_device)
-        if not tiny or self.design.penalty is not None or isinstance(self.factor.null, NullSpace):
+        (n, m), norms = self.design.rows.shape, self.column_norms
+        plain = self.design.penalty is None and not isinstance(self.factor.null, NullSpace)
+        if not (plain and is_tiny_and_at_hand(self.design.rows)):
             return False
         small = np.flatnonzero(norms <= 1e-3 * norms.max())
         return not small.size or bool(small[0] >= m and 50 * small.size < n)
@@ -81,7 +101,7 @@ class FactoredWideSystem(WideSystem):
         """Starting from Q rather than from Aᴴy saves two rounds, which cost more than a QR."""
         t, b = self.design.rows.dense(self.design.dtype), self.b * self.units
         if null := self.factor.null:
-            kept = self.factor.whitener.basis / self.norms
+            kept = self.factor.preconditioner.basis / self.norms
             t, b = t @ kept, adjoint_product(kept, null.remove_from_user(b))
         self.x[: len(b)] = b
         mode = "C" if t.dtype.kind == "c" else "T"
@@ -94,45 +114,46 @@ class FactoredWideSystem(WideSystem):
     def _assess(self, residual: Array, unit_x: Array) -> None:
         self.residual = residual
         if self.design.penalty is not None:
-            residual = residual - self.design.penalty[:, None] / self.units * self.slack
+            residual = residual - self.design.penalty[:, None] / self.units * self.ridge_x
         null = self.factor.null
         self.projected = null.remove_from_user(residual) if null else residual
-        self._set_errors(self.projected, unit_x, self.filled)
+        self._set_errors(self.projected, unit_x)
 
-    def _finished(self, _: Array, gradient: Array, __: Array, ___: Array) -> Array:
-        left = safe_norms(gradient * self.norms / self.units)
+    def _finished(self, progress: Progress) -> Array:
+        left = safe_norms(progress.residual * self.norms / self.units)
         done: Array = left * self.errors <= self.remaining * self.aim / 4
         return done
 
     def _damped_product(self, damping: float, p: Array) -> tuple[Array, Array]:
-        image, curvature = self.design.normal_product(self.factor.norms, p)
+        image, curvature = self.design.normal_times(p)
         return image + damping**2 * p, curvature + damping**2 * squared_norms(p)
 
     def correct(self, active: Array, *, plain: bool) -> None:
         factor, gradient = self.factor, self.projected * self.units / self.norms * active
         # The residual's rounding would enter y magnified by cond², and x with the rounding of that.
         # Damping leaves alone the weak directions in which the residual is only rounding.
-        whitener, damping = factor.whitener, min(0.03 * EPS / self.errors.max(), 1e-7)
+        P, damping = factor.preconditioner, min(0.03 * EPS / self.errors.max(), 1e-7)
         stalled, self._error_before = self.errors.max() > self._error_before / 2, self.errors.max()
-        if 10 * damping * factor.cond > 1 and not (whitener.lead or stalled):
+        if 10 * damping * factor.cond > 1 and not stalled:
             damping *= factor.largest
-            whitener = replace(whitener, R=with_diagonal_below(whitener.R, damping))
+            P = replace(P, R=with_diagonal_below(P.R, damping))
         else:
             damping = 0.0
         if plain:
-            y = whitener.unwhiten(whitener.whiten(gradient))
+            y = P.times(P.adjoint_times(gradient))
         else:
-            product, reduction = (
-                partial(self._damped_product, damping),
-                min(EPS * factor.cond, 1e-3),
-            )
             y = conjugate_gradients(
-                product, whitener, gradient, self._finished, reduction=reduction, steps=100
+                partial(self._damped_product, damping),
+                P,
+                gradient,
+                self._finished,
+                reduction=min(EPS * factor.cond, 1e-3),
+                steps=STEPS_IN_A_ROUND,
             )
         y = y / self.norms
         self.x += per_row(partial(_times, y), self.design.rows, row_bytes=y[0].nbytes)
         if self.design.penalty is not None:
-            self.slack = self.slack + self.design.penalty[:, None] * y
+            self.ridge_x = self.ridge_x + self.design.penalty[:, None] * y
 
     def solution(self) -> tuple[Array, Array]:
         exponents = np.frexp(self.scale)[1] + np.frexp(self.first_scale)[1] - 2
@@ -140,52 +161,24 @@ class FactoredWideSystem(WideSystem):
         return times_power_of_two(self.x, -exponents), times_power_of_two(norms, -exponents)
 
 
-class GradedWideSystem(WideSystem):
-    """A wide system whose columns differ hugely in size, solved on a dense copy.
+class WideSolver(NamedTuple):
+    """Refines a wide system, which `system` makes for a type and for prepared right-hand sides."""
 
-    It picks independent columns, the largest that it can, and writes the others in terms of them.
-    In the user's units those coefficients are then small, so the least norm is well-conditioned.
-    """
+    wide: WideDesign
+    system: Callable[[DType, Array], WideSystem]
+    method: str
+    rank: int
+    cond: float
 
-    defect = 0.0
-
-    def __init__(self, parts: UnitColumns, n: int, b: Array) -> None:
-        self.parts, self.n = parts, n
-        self.scale = reciprocal_power_of_two(np.abs(b).max(axis=0))
-        self.b = b * self.scale
-        self.b_norms = safe_norms(self.b)
-        self.x = np.zeros((len(parts.matrix), b.shape[1]), parts.matrix.dtype)
-        if not parts.values.size:
-            return
-        noise = min(max(16 * parts.dropped, 100 * EPS), parts.values[-1] / 4 / len(self.x) ** 0.5)
-        rows = blas.product(parts.matrix, parts.right)
-        self.basis, self.pivots = graded_echelon(rows, parts.norms, noise)
-        self.user_basis, self.triangle = in_user_units(self.basis, self.pivots, parts.norms)
-        self.q, self.r = linalg.qr(parts.matrix[self.pivots].conj().T, mode="economic")
-
-    def truncation_error(self) -> float:
-        return self.parts.dropped / (float(np.linalg.norm(self.parts.values)) or 1)
-
-    def measure(self) -> None:
-        matrix = self.parts.matrix
-        self.residual = self.b - DenseBlock(matrix).adjoint_times(self.x)
-        projected = adjoint_product(self.parts.right, self.residual)
-        self._set_errors(projected, self.x, int(matrix.any(axis=1).sum()))
-
-    def correct(self, active: Array, *, plain: bool) -> None:
-        norms = self.parts.norms[:, None]
-        projected = self.parts.right @ adjoint_product(self.parts.right, self.residual * active)
-        basic = solve_upper(self.r, adjoint_product(self.q, projected))
-        inner = solve_upper(self.triangle, basic / norms[self.pivots], adjoint=True)
-        step = blas.product(self.user_basis, solve_upper(self.triangle, inner)) * norms
-        # The pivots take up what is left, so that rounding cannot spoil the fit.
-        step[self.pivots] = 0
-        step[self.pivots] = basic - adjoint_product(self.basis, step)
-        self.x = self.x + step
-
-    def solution(self) -> tuple[Array, Array]:
-        n, matrix = self.n, self.parts.matrix
-        residual = self.residual + adjoint_product(matrix[n:], self.x[n:])
-        return self.x[:n] / self.parts.norms[:n, None] / self.scale, safe_norms(
-            residual
-        ) / self.scale
+    def solve(self, targets: Targets) -> Solution:
+        b, wide = targets.rows.dense(double(targets.rows.dtype)), self.wide
+        if not np.isfinite(b).all():
+            raise not_finite_in(targets.given)
+        system = self.system(targets.dtype, wide.prepare(b))
+        history = refine(system)
+        x, residual_norms = system.solution()
+        intercept = np.zeros(b.shape[1], x.dtype)
+        if wide.centring:
+            fitted = RowsOperator(wide.transposed).adjoint_times(x.conj()).conj()
+            intercept = wide.centring.means((b - fitted).T)
+        return Solution(x, intercept, residual_norms, history)

@@ -3,9 +3,11 @@
 import functools
 
 import numpy as np
+from scipy import linalg
 
 from sketchla._types import Array
 from sketchla.kernels import blas, hashing
+from sketchla.kernels.allocation import zeros_on
 from sketchla.kernels.dense.block import as_block
 
 
@@ -33,6 +35,19 @@ def singular_values(a: Array) -> Array:
     return np.linalg.svd(a, compute_uv=False) if failed else values
 
 
+def robust_svd(a: Array) -> tuple[Array, Array, Array]:
+    """Return the thin SVD, by the slower driver where the fast one does not converge."""
+    if 0 < a.size < 1 << 12:  # SciPy's checks would take longer than the SVD
+        u, values, vh, failed = blas.lapack_routine("gesdd", a.dtype)(a, 1, 0)
+        if not failed:
+            return u, values, vh
+    try:
+        u, values, vh = linalg.svd(a, full_matrices=False, check_finite=False)
+    except linalg.LinAlgError:
+        u, values, vh = linalg.svd(a, full_matrices=False, lapack_driver="gesvd")
+    return u, values, vh
+
+
 @functools.lru_cache(64)
 def _few_probes(n: int, k: int) -> Array:
     return hashing.gaussian_entries(0, 0, k, n)
@@ -53,6 +68,6 @@ def orthonormal(columns: Array) -> Array:
 
 def with_diagonal_below(triangle: Array, diagonal: Array | float) -> Array:
     """Return the first rows of the R of [triangle; diag(diagonal)]."""
-    below = np.zeros(triangle.shape, triangle.dtype, "F", like=triangle)
+    below = zeros_on(triangle, triangle.shape[::-1], triangle.dtype).T
     np.fill_diagonal(below, diagonal)
     return blas.merge_triangles(triangle.copy(order="F"), below)

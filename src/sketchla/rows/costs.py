@@ -94,6 +94,11 @@ class Costs:
             return self.blas(5.0 * m * n * n, n) + copy + 3.3 * n * prices.column_launch
         return self.blas(2.0 * n * n * max(m - n / 3, 0), n, _HALF_SPEED_QR) + copy
 
+    @property
+    def direct(self) -> float:
+        """A solve by QR."""
+        return self.read + self.qr(self.m) + self.residual
+
     def cholesky_qr_step(self, *, single: bool) -> float:
         """The pass that forms A·R⁻¹ and its Gram matrix."""
         product = self.multiply(self.n if self.rows.is_sparse else self.n // 2)

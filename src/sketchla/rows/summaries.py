@@ -73,9 +73,14 @@ def _times(matrix: Array, upper: bool, block: Block) -> Block:
     return block.times(matrix, upper=upper)
 
 
+def laid_out_for(rows: Rows, matrix: Array) -> Array:
+    """Return a matrix in the memory order in which these rows multiply it fastest."""
+    return np.asarray(matrix, order="C" if rows.is_sparse else "F", like=matrix)
+
+
 def product_view(rows: Rows, matrix: Array, *, upper: bool = False) -> Rows:
     """Return a view of rows·matrix; `upper` promises that the matrix is upper triangular."""
-    build = partial(_times, matrix, upper)
+    build = partial(_times, laid_out_for(rows, matrix), upper)
     return View(build, [rows], matrix.shape[1], double(rows.dtype), dense=True)
 
 

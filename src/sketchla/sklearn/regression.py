@@ -1,22 +1,27 @@
 """`LinearRegression` and `Ridge`."""
 
 import copy
+import operator
 import warnings
 from abc import ABC, abstractmethod
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from sketchla._checks import flag, non_negative
 from sketchla._stored import Stored
-from sketchla._types import Array, MatrixLike
-from sketchla.least_squares.factorization import lstsq
+from sketchla._types import FLOAT64, Array, DType, MatrixLike, is_single
+from sketchla.design.model import Model, read_model
+from sketchla.least_squares.factorization import fit_model
+from sketchla.least_squares.problem import read_targets
 from sketchla.least_squares.result import LstsqResult
-from sketchla.rows import Rows, as_rows
-from sketchla.rows.summaries import why_not_finite
-from sketchla.sklearn._inputs import RandomState, seed, validated
+from sketchla.rows import Job, Rows, View, as_rows
+from sketchla.rows.patterns import select_columns
+from sketchla.rows.summaries import column_peaks, why_not_finite
+from sketchla.sklearn._inputs import RandomState, by_position, seed, stored_rows, validated
 from sketchla.streaming.lstsq import StreamingLstsq
 
 
@@ -29,6 +34,8 @@ class _LeastSquares(Stored, MultiOutputMixin, RegressorMixin, BaseEstimator, ABC
     coef_: Array
     intercept_: Any
     _stream: StreamingLstsq | None = None
+    #: For integers too large for float64: a point among the rows, and the prediction there.
+    _origin: tuple[Array, Any] | None = None
 
     @abstractmethod
     def _penalties(self, targets: int) -> Array:
@@ -38,32 +45,42 @@ class _LeastSquares(Stored, MultiOutputMixin, RegressorMixin, BaseEstimator, ABC
     def _describe(self, fit: LstsqResult) -> None:
         """Set the attributes that only this estimator has."""
 
+    def _rcond(self, X: MatrixLike) -> float | None:
+        """Return the rank cutoff, or None for the default."""
+        return None
+
     def _read(
         self, X: MatrixLike, y: MatrixLike, weights: MatrixLike, *, reset: bool
-    ) -> tuple[Rows, Array, Rows | None]:
+    ) -> tuple[Model, Rows]:
         flag(self.fit_intercept, "fit_intercept")
         if flag(self.positive, "positive"):
             raise ValueError(
                 "positive=True is not supported, since sketchla solves without constraints; "
                 f"use sklearn.linear_model.{type(self).__name__}"
             )
-        X, y = validated(self, X, y=y, reset=reset, multi_output=True, y_numeric=True)
-        rows = as_rows(X, "X")
+        checked = validated(self, X, y=y, reset=reset, multi_output=True, y_numeric=True)
+        rows, targets = stored_rows(X, checked[0], "X"), stored_rows(y, checked[1], "y")
         if weights is not None:
             weights = np.full(rows.shape[0], weights) if np.isscalar(weights) else weights
-            weights = as_rows(weights, "sample_weight")
+            weights = by_position(as_rows(weights, "sample_weight"))
         # As in scikit-learn, X alone sets the precision.
-        try:
-            with np.errstate(over="raise"):
-                return rows, y.astype(rows.dtype, copy=False), weights
-        except FloatingPointError:
-            raise ValueError("y is too large for X's float32; give X as float64") from None
+        narrowed = is_single(rows.dtype) and not is_single(targets.dtype)
+        if narrowed and np.finfo(np.float32).max < column_peaks(targets).max() < np.inf:
+            raise ValueError("y is too large for X's float32; give X as float64")
+        model = read_model(rows, weights, 0.0, self.fit_intercept, self._rcond(checked[0]))
+        return model, read_targets(targets, model)
 
-    def _store(self, fits: list[LstsqResult], order: Array, y: Array) -> None:
+    def _store(
+        self, fits: list[LstsqResult], order: Array, y: Rows, offsets: Array | None, dtype: DType
+    ) -> None:
         """Keep the solutions, of which target j's is column order[j] of the fits side by side."""
-        coef = np.column_stack([fit.x for fit in fits]).T[order]
-        intercept = np.hstack([fit.intercept for fit in fits])[order].astype(coef.dtype)
-        self.coef_, self.intercept_ = (coef[0], intercept[0]) if y.ndim == 1 else (coef, intercept)
+        coef = np.column_stack([fit.x for fit in fits]).T[order].astype(dtype)
+        intercept = np.hstack([fit.intercept for fit in fits])[order].astype(dtype)
+        self.coef_, self.intercept_ = (coef[0], intercept[0]) if y.is_vector else (coef, intercept)
+        self._origin = None
+        if offsets is not None:
+            self._origin = offsets, self.intercept_
+            self.intercept_ = self.intercept_ - self.coef_ @ offsets
         if not self.fit_intercept:
             self.intercept_ = 0.0
         self._describe(fits[0])
@@ -87,21 +104,16 @@ class _LeastSquares(Stored, MultiOutputMixin, RegressorMixin, BaseEstimator, ABC
         >>> LinearRegression().fit([[0], [1], [2]], [1, 3, 5]).coef_.round(6)
         array([2.])
         """
-        rows, y, weights = self._read(X, y, sample_weight, reset=True)
-        targets = y.reshape(y.shape[0], -1)
-        ridges, groups = np.unique(self._penalties(targets.shape[1]), return_inverse=True)
-        fits = [
-            lstsq(
-                rows,
-                targets[:, groups == group] if len(ridges) > 1 else targets,
-                weights=weights,
-                ridge=ridge,
-                intercept=self.fit_intercept,
-                rng=seed(self.random_state),
-            )
-            for group, ridge in enumerate(ridges)
-        ]
-        self._store(fits, np.argsort(np.argsort(groups, kind="stable")), y)
+        model, y = self._read(X, y, sample_weight, reset=True)
+        ridges, groups = np.unique(self._penalties(y.shape[1]), return_inverse=True)
+        fits = []
+        for group, ridge in enumerate(ridges.tolist()):
+            b = select_columns(y, np.flatnonzero(groups == group)) if len(ridges) > 1 else y
+            own, rng = model._replace(ridge=ridge, offsets=None), seed(self.random_state)
+            with Job() as job:
+                fits.append(fit_model(own, b, "auto", rng, job, model.a.dtype))
+        order = np.argsort(np.argsort(groups, kind="stable"))
+        self._store(fits, order, y, model.offsets, model.a.dtype)
         self._stream = None
         return self
 
@@ -128,8 +140,8 @@ class _LeastSquares(Stored, MultiOutputMixin, RegressorMixin, BaseEstimator, ABC
         array([3.])
         """
         fitted = self.__sklearn_is_fitted__()
-        rows, y, weights = self._read(X, y, sample_weight, reset=not fitted)
-        penalties = self._penalties(y.shape[1] if y.ndim == 2 else 1)
+        model, y = self._read(X, y, sample_weight, reset=not fitted)
+        penalties = self._penalties(y.shape[1])
         if fitted and self._stream is None:
             warnings.warn(
                 "partial_fit cannot add to what fit has learned, so it starts again from this "
@@ -142,11 +154,15 @@ class _LeastSquares(Stored, MultiOutputMixin, RegressorMixin, BaseEstimator, ABC
                 "fit_intercept has changed since the first batch; restore it, or start again "
                 "with a clone"
             )
-        stream.update(rows, y, weights)
+        offsets, dtype = model.offsets, model.a.dtype
+        if self._stream is not None:
+            offsets = self._origin[0] if self._origin else None
+            dtype = np.promote_types(dtype, self.coef_.dtype)
+        stream.update(_less_offsets(model, offsets), y, model.weights)
         # The ridge enters only the final solve, so one stream serves every penalty.
         ridges, groups = np.unique(penalties, return_inverse=True)
-        fits = [_with_ridge(stream, ridge).result() for ridge in ridges]
-        self._store(fits, groups * len(groups) + np.arange(len(groups)), y)
+        fits = [_with_options(stream, ridge, model.rcond).result() for ridge in ridges.tolist()]
+        self._store(fits, groups * len(groups) + np.arange(len(groups)), y, offsets, dtype)
         self._stream = stream
         return self
 
@@ -168,11 +184,15 @@ class _LeastSquares(Stored, MultiOutputMixin, RegressorMixin, BaseEstimator, ABC
         array([5.])
         """
         check_is_fitted(self)
-        X = validated(self, X, reset=False)
+        checked, intercept = validated(self, X, reset=False), self.intercept_
+        if self._origin:
+            (offsets, intercept), rows = self._origin, stored_rows(X, checked, "X")
+            checked = _less_offsets(read_model(rows, intercept=True), offsets)
+            checked = checked.read(0, rows.shape[0]).data
         with np.errstate(all="ignore"):
-            predictions = X @ self.coef_.T + self.intercept_
+            predictions = checked @ self.coef_.T + intercept
         if not np.isfinite(predictions).all():
-            raise why_not_finite("the prediction", as_rows(X, "X"))
+            raise why_not_finite("the prediction", as_rows(checked, "X"))
         return predictions
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -184,10 +204,19 @@ class _LeastSquares(Stored, MultiOutputMixin, RegressorMixin, BaseEstimator, ABC
         return tags
 
 
-def _with_ridge(stream: StreamingLstsq, ridge: float) -> StreamingLstsq:
+def _with_options(stream: StreamingLstsq, ridge: float, rcond: float | None) -> StreamingLstsq:
     twin = copy.copy(stream)
-    twin.ridge = float(ridge)
+    twin.ridge, twin.rcond = ridge, rcond
     return twin
+
+
+def _less_offsets(model: Model, offsets: Array | None) -> Rows:
+    """Return the user's matrix less these offsets, in place of the model's own."""
+    change = (0 if offsets is None else offsets) - (0 if model.offsets is None else model.offsets)
+    if not np.any(change):
+        return model.a
+    build = operator.methodcaller("scaled", FLOAT64, shift=change)
+    return View(build, [model.a], model.a.shape[1], FLOAT64)
 
 
 class LinearRegression(_LeastSquares):
@@ -196,9 +225,12 @@ class LinearRegression(_LeastSquares):
     Parameters
     ----------
     fit_intercept : bool
-    copy_X, tol, n_jobs
-        Accepted and ignored: X is never changed, every fit reaches full accuracy, and
-        `threadpoolctl` limits the threads.
+    tol : float, optional
+        For dense X, the `rcond` of `lstsq`: singular values of the centred, unit-norm columns below
+        this share of the largest count as zero. By default only rounding does. For sparse X it is a
+        tolerance, as in scikit-learn, and every fit exceeds it.
+    copy_X, n_jobs
+        Accepted and ignored: X is never changed, and `threadpoolctl` limits the threads.
     positive : bool
         Must be False.
     random_state : int, RandomState, Generator or None
@@ -227,7 +259,7 @@ class LinearRegression(_LeastSquares):
         *,
         fit_intercept: bool = True,
         copy_X: bool = True,
-        tol: float = 1e-6,
+        tol: float | None = None,
         n_jobs: int | None = None,
         positive: bool = False,
         random_state: RandomState = None,
@@ -241,6 +273,11 @@ class LinearRegression(_LeastSquares):
 
     def _penalties(self, targets: int) -> Array:
         return np.zeros(targets)
+
+    def _rcond(self, X: MatrixLike) -> float | None:
+        if self.tol is not None and non_negative(self.tol, "tol") >= 1:
+            raise ValueError(f"tol must be below 1, not {self.tol}")
+        return None if sparse.issparse(X) else self.tol
 
     def _describe(self, fit: LstsqResult) -> None:
         # The library counts the intercept as a column, and scikit-learn does not.

@@ -12,24 +12,21 @@ import numpy as np
 from sketchla._checks import require_memory
 from sketchla._stored import State, Stored
 from sketchla._types import EPS, EPS32, Array, DType, MatrixLike, double, is_single, real
-from sketchla.design.model import (
-    Model,
-    all_weights_zero,
-    read_model,
-    root_weights,
-)
-from sketchla.design.tall import Design
-from sketchla.factors.plan import factor_bytes
-from sketchla.kernels.dense.block import DenseBlock
-from sketchla.least_squares.factorization import Factorization
+from sketchla.design.design import Design
+from sketchla.design.model import Model, all_weights_zero, read_model, root_weights
+from sketchla.factors.methods import Direct, factor_bytes
+from sketchla.kernels.dense.block import as_block
+from sketchla.least_squares.fit import ExactFactor, fit_result
+from sketchla.least_squares.plan import Trivial
+from sketchla.least_squares.problem import Problem, Targets, read_targets
 from sketchla.least_squares.result import LstsqResult
-from sketchla.least_squares.solvers import EmptySolver, TallSolver
-from sketchla.least_squares.targets import read_targets
+from sketchla.least_squares.solve import solve
 from sketchla.rows import Job, Rows, deliver, in_memory, reduce
 from sketchla.rows.passes import Tree
 from sketchla.rows.summaries import qr_hints, why_not_finite
 from sketchla.streaming.summary import Summary, summarise
 
+# A block with fewer rows than its width plus this waits for others.
 _SHORT = 256
 
 
@@ -41,8 +38,8 @@ class _Layout:
     k: int
     is_vector: bool
     dtype: DType
-    #: Whether any block of A was in single precision, which sets the rank cutoff.
-    coarse: bool
+    #: The coarsest relative rounding that each column of A was stored with.
+    rounding: Array
     device: Any
 
     def joined(self, other: "_Layout", what: str) -> "_Layout":
@@ -53,7 +50,7 @@ class _Layout:
                 f"but so far there were {self.n} and {self.k}"
             )
         dtype = np.promote_types(self.dtype, other.dtype)
-        return replace(self, dtype=dtype, coarse=self.coarse or other.coarse)
+        return replace(self, dtype=dtype, rounding=np.maximum(self.rounding, other.rounding))
 
 
 def _require_finite(computed: list[Array], *sources: Rows) -> None:
@@ -115,18 +112,22 @@ class StreamingLstsq(Stored):
         >>> sla.StreamingLstsq().update([1, 1], [0, 4], weights=[3, 1]).result().x.round(6)
         array([1.])
         """
-        model = read_model(A, weights)
-        a, targets = model.a, read_targets(b, model)
-        dtype = np.promote_types(a.dtype, targets.dtype)
-        layout = _Layout(
-            a.shape[1], targets.shape[1], targets.is_vector, dtype, is_single(a.dtype), a.device
-        )
+        model = read_model(A, weights, intercept=self.intercept)
+        a, targets, b_offsets = model.a, read_targets(b, model), None
+        if self.intercept:
+            targets, b_offsets = targets.without_large_offsets(model.weights)
+        (n, k), dtype = (a.shape[1], targets.shape[1]), np.promote_types(a.dtype, targets.dtype)
+        offsets = np.zeros(n + k)
+        offsets[:n] = 0 if model.offsets is None else model.offsets
+        offsets[n:] = 0 if b_offsets is None else b_offsets
+        # Integers that were shifted before the cast have no rounding.
+        layout = _Layout(n, k, targets.is_vector, dtype, a.rounding * (offsets[:n] == 0), a.device)
         layout = self._layout.joined(layout, "this block") if self._layout else layout
         width = self.intercept + layout.n + layout.k
         require_memory(factor_bytes(width, 16), f"a factor of {width:,} columns", "use lstsq")
         sources, wide = [a, *model.with_weights(targets)], double(layout.dtype)
         with Job(progress, "update"):
-            if a.shape[0] < width + _SHORT:
+            if a.shape[0] < width + _SHORT and not offsets.any():
                 blocks = [rows.read(0, a.shape[0]) for rows in sources]
                 w = root_weights(blocks[2]) ** 2 if model.weights else np.ones(a.shape[0])
                 arrays = [np.array(block.dense(wide)) for block in blocks[:2]] + [w[:, None]]
@@ -137,7 +138,7 @@ class StreamingLstsq(Stored):
                 step = partial(summarise, self.intercept, wide)
                 summary = reduce(step, Summary.merged, *sources, **qr_hints(width))
                 _require_finite([summary.triangle], a, targets)
-                self._summaries.add(summary)
+                self._summaries.add(summary.with_offsets(offsets) if offsets.any() else summary)
             self._layout = layout
             if self._waiting_rows >= width + _SHORT:
                 self._summaries.add(self._waiting_summary(wide))
@@ -145,7 +146,7 @@ class StreamingLstsq(Stored):
         return self
 
     def _waiting_summary(self, dtype: DType) -> Summary:
-        blocks = [DenseBlock(np.concatenate(parts)) for parts in zip(*self._waiting, strict=True)]
+        blocks = [as_block(np.concatenate(parts)) for parts in zip(*self._waiting, strict=True)]
         with np.errstate(all="ignore"):
             return summarise(self.intercept, dtype, *blocks)
 
@@ -210,15 +211,8 @@ class StreamingLstsq(Stored):
         summary = self._summary(layout)
         if self.intercept and not summary.rows:
             raise all_weights_zero()
-        triangle, first = summary.triangle.astype(double(layout.dtype)), int(self.intercept)
-        a, b = triangle[:, first : first + layout.n], triangle[:, first + layout.n :]
-        model = Model(
-            in_memory(a, "A"), None, self.ridge, self.intercept, self.rcond, layout.coarse
-        )
-        rows = in_memory(np.hstack([a, triangle[:, :first]]), "A")
-        design = Design(rows, model, has_ones=self.intercept, shift=summary.shift)
-        solver = TallSolver(model, design, "direct", 1, 0) if rows.shape[1] else EmptySolver(model)
-        fit = Factorization(model, solver).solve(b[:, 0] if layout.is_vector else b)
+        triangle = summary.triangle.astype(double(layout.dtype))
+        fit = self._solve(triangle, summary.shift, layout)
         cast = partial(_cast, layout.device)
         freedom = summary.rows - (fit.rank or 0)
         ratio = ((len(triangle) - (fit.rank or 0)) / freedom) ** 0.5 if freedom > 0 else np.nan
@@ -231,6 +225,25 @@ class StreamingLstsq(Stored):
             passes=1,
             _errors=partial(_classical_only, fit, ratio, partial(cast, real(layout.dtype))),
         )
+
+    def _solve(self, triangle: Array, shift: Array | None, layout: _Layout) -> LstsqResult:
+        """Fit the rows of the triangle, which are already weighted and centred."""
+        n, first = layout.n, int(self.intercept)
+        a, b = (
+            in_memory(triangle[:, first : first + n], "A"),
+            in_memory(triangle[:, first + n :], "b"),
+        )
+        a.stored_eps, b.is_vector = layout.rounding, layout.is_vector
+        model = Model(a, None, self.ridge, self.intercept, self.rcond)
+        a_shift, b_shift = (None, None) if shift is None else (shift[:n], shift[n:])
+        columns = in_memory(np.roll(triangle[:, : first + n], -first, axis=1), "A")
+        problem, targets = Problem(model), Targets(b, model)
+        problem.tall = Design.of(columns, model, a_shift)
+        targets.design = Design(b, np.ones(layout.k), shift=b_shift)
+        with Job() as job:
+            plan = [Trivial() if model.is_empty else Direct()]
+            solver, solution = solve(plan, problem, targets, "auto", 0)
+            return fit_result(ExactFactor(problem, solver), targets, solution, job)
 
     def _state(self) -> State:
         summaries = [summary for _, summary in self._summaries.levels]

@@ -1,4 +1,4 @@
-"""What a stream remembers of its rows: the triangular factor of √W·[1, A − shift, b]."""
+"""What a stream remembers of its rows: the triangular factor of √W·[1, [A, b] − shift]."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from sketchla.design.centres import Moments
 from sketchla.design.model import root_weights
 from sketchla.kernels import blas
 from sketchla.kernels.block import Block
-from sketchla.kernels.dense.block import DenseBlock
+from sketchla.kernels.dense.block import as_block
 from sketchla.rows.summaries import block_triangle
 
 
@@ -25,8 +25,14 @@ class Summary:
     def _shifted_to(self, shift: Array | None, dtype: DType) -> Array:
         triangle = np.array(self.triangle, dtype, order="F")
         if shift is not None and self.shift is not None:
-            triangle[0, 1 : 1 + len(shift)] += triangle[0, 0] * (self.shift - shift)
+            triangle[0, 1:] += triangle[0, 0] * (self.shift - shift)
         return triangle
+
+    def with_offsets(self, offsets: Array) -> "Summary":
+        """Return the summary of the same rows plus large integers, without rounding them."""
+        assert self.shift is not None
+        shift = offsets + self.shift
+        return Summary(self._shifted_to(shift - offsets, self.triangle.dtype), shift, self.rows)
 
     def merged(self, other: "Summary") -> "Summary":
         """Return the summary of both, leaving each as it is."""
@@ -42,15 +48,14 @@ def summarise(
     intercept: bool, dtype: DType, a: Block, b: Block, weights: Block | None = None
 ) -> Summary:
     """Summarise one block."""
-    (m, n), first = a.shape, int(intercept)
+    (m, n), first, shift = a.shape, int(intercept), None
     rows = np.ones((m, first + n + b.shape[1]), dtype, order="F")
-    own, shift = rows[:, first : first + n], None
-    a.copy_into(own)
+    a.copy_into(rows[:, first : first + n])
     b.copy_into(rows[:, first + n :])
     if intercept:
-        shift = Moments.of(DenseBlock(own), weights).centres()
-        own -= shift
+        shift = Moments.of(as_block(rows[:, 1:]), weights).centres()
+        rows[:, 1:] -= shift
     if weights:
         rows *= root_weights(weights)[:, None]
         m = int(np.count_nonzero(weights.dense(FLOAT64)))
-    return Summary(block_triangle(DenseBlock(rows))[0], shift, m)
+    return Summary(block_triangle(as_block(rows))[0], shift, m)

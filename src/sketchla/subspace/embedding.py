@@ -11,7 +11,7 @@ from sketchla._types import Array, MatrixLike, Seed
 from sketchla.design.model import read_model
 from sketchla.design.tall import tall_design
 from sketchla.design.wide import WideDesign
-from sketchla.factors.plan import exact_factor
+from sketchla.factors.exact import exact_factor
 from sketchla.linalg.small import singular_values
 from sketchla.rows import Job, as_rows, in_memory
 from sketchla.sketches.base import Sketch, require_sketch
@@ -113,9 +113,9 @@ def _sketched_basis(S: Sketch, A: MatrixLike) -> Array:
         if not is_range:
             columns = linalg.qr(columns)[0][:, columns.shape[1] :]
         return S.sketch_rows(in_memory(columns))[0]
-    factor = exact_factor(tall_design(model))
-    sketched = np.asarray(S.sketch_rows(factor.design.rows)[0]) / factor.norms
-    return factor.whitener.whiten(sketched.conj().T).conj().T
+    design, factor, _ = exact_factor(tall_design(model))
+    sketched = np.asarray(S.sketch_rows(design.rows)[0]) / design.norms
+    return factor.preconditioner.adjoint_times(sketched.conj().T).conj().T
 
 
 def distortion(S: Sketch, A: MatrixLike, *, progress: bool = False) -> float:

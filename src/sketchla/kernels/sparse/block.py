@@ -116,6 +116,14 @@ class SparseBlock(Block):
     def column_counts(self) -> Array:
         return np.bincount(self.data.indices, minlength=self.shape[1])
 
+    def predecessors(self) -> Array:
+        """Return for each column the highest one that comes just before it in a row, or −1."""
+        columns, starts = self.data.indices, self.data.indptr
+        before, highest = np.roll(columns, 1), np.full(self.shape[1], -1, columns.dtype)
+        before[starts[starts < len(columns)]] = -1
+        np.maximum.at(highest, columns, before)
+        return highest
+
     def columns_as_rows(self) -> Self:
         """Return the transpose less its empty rows, in runs that rise in length and are alike.
 

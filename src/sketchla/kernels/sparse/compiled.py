@@ -40,6 +40,13 @@ class CompiledSparseBlock(SparseBlock):
         loops.column_squares(self.data.indices, self.data.data, out)
         return out
 
+    def predecessors(self) -> Array:
+        from sketchla.kernels.sparse import loops
+
+        highest = np.full(self.shape[1], -1, self.data.indices.dtype)
+        loops.predecessors(self.data.indptr, self.data.indices, highest)
+        return highest
+
     def add_sketch(self, out: Array, targets: Array, values: Array) -> None:
         from sketchla.kernels.sparse import loops
 

@@ -31,6 +31,15 @@ def column_squares(columns: Array, data: Array, out: Array) -> None:
 
 
 @kernel
+def predecessors(starts: Array, columns: Array, highest: Array) -> None:
+    """Raise highest[j] to each column that comes just before j in a row."""
+    for i in range(starts.size - 1):
+        for p in range(_at(starts[i] + 1), _at(starts[i + 1])):
+            j = _at(columns[p])
+            highest[j] = max(highest[j], columns[p - _at(1)])
+
+
+@kernel
 def shifted_column_sums(columns: Array, data: Array, out: Array) -> None:
     """out[j, :3] += the sum, the squares and the count of column j's entries less out[j, 3]."""
     for p in range(_at(data.size)):

@@ -1,0 +1,36 @@
+"""What the storage of a design decides: whether to keep a copy, and how to cut its passes."""
+
+from typing import Any
+
+from sketchla.rows import Rows
+
+# Below this many entries a copy costs less than computing the view again in each pass.
+_TINY = 1 << 16
+
+
+def is_worth_copying(view: Rows) -> bool:
+    """Tell whether to compute a view once. It is the one copy that sparse input is allowed."""
+    return not view.slow_to_read and (view.is_sparse or view.entries < _TINY)
+
+
+def is_tiny_and_at_hand(rows: Rows) -> bool:
+    """Tell whether a QR of the whole costs less than a few passes do in overhead."""
+    m, n = rows.shape
+    return m * n * n < 4 * _TINY and not (rows.slow_to_read or rows.on_device)
+
+
+def needs_dense_copy(b: Rows) -> bool:
+    """Tell whether right-hand sides must be made dense as they are read."""
+    return b.is_sparse
+
+
+def residual_hints(rows: Rows, k: int) -> dict[str, Any]:
+    """Return the cost hints of a pass that computes the residuals of k right-hand sides."""
+    if k == 1:
+        return {}
+    return {
+        "row_bytes": 8 * k,
+        "row_flops": 4 * k * rows.entries / max(1, rows.shape[0]),
+        # Each block makes a whole n×k sum, which a short sparse one would not repay.
+        "least_rows": 32 * rows.shape[1] if rows.is_sparse else 1,
+    }

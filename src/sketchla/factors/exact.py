@@ -1,0 +1,23 @@
+"""A factor for which A·P is orthonormal to rounding, as leverage and standard errors need."""
+
+from collections.abc import Sequence
+
+from sketchla._plans import run_plan
+from sketchla.design.design import Design
+from sketchla.factors.factor import Factored, made_exact
+from sketchla.factors.methods import Direct, FactorMethod, factor_design
+from sketchla.factors.plan import plan_exact_factor
+
+
+def exact_factor(design: Design, rough: Factored | None = None) -> Factored:
+    """Return an exact factor, from a rough one where that works. It depends on no seed."""
+    if rough and rough.factor.is_exact:
+        return rough
+
+    def attempt(method: FactorMethod | None) -> Factored:
+        factored = rough if method is None else factor_design(method, design, None, 0)
+        assert factored is not None
+        return made_exact(factored)
+
+    plan: Sequence[FactorMethod | None] = [None, Direct()] if rough else plan_exact_factor(design)
+    return run_plan(plan, attempt, f"cannot factor {design.rows.name}", "add a ridge")

@@ -1,0 +1,184 @@
+"""The order in which `lstsq` tries its methods. The first one that passes its checks wins.
+
+`plan_solve` lists them, from the quickest to the strongest, and leaves out those that do not apply:
+
+1. `Iterate`, for sparse input whose factor would be slow, with as many steps as 60% of that time.
+2. `Gram` in single precision, if a few rows show a low condition.
+3. `Gram` that also finds the null space, for sparse input under a faint ridge.
+4. `Gram` in double precision, unless a few rows show too high a condition.
+5. `Sketched`, and then a safer sketch, where these are quicker than QR.
+6. `Direct`. Small input starts here.
+7. `Graded`, if A is wide; or `Iterate` without that limit, if no factor of all columns fits.
+
+A wide matrix is factored through its adjoint. `method=` keeps only the methods of that name.
+"""
+
+import math
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from sketchla._checks import memory_limit
+from sketchla._types import Array, is_single, single
+from sketchla.design.design import Design
+from sketchla.factors.methods import Direct, FactorMethod, Gram, Sketched, factor_bytes
+from sketchla.factors.plan import (
+    ELIMINATION_PASSES,
+    MILD_COND,
+    costs_of_rest,
+    find_disjoint,
+    guess_condition,
+    is_small,
+    safer,
+    size_sketch,
+)
+from sketchla.least_squares.diagonal import Iterate, norm_spread
+from sketchla.least_squares.dual import FAINT_RIDGE
+from sketchla.least_squares.null_probes import LARGEST_NULLITY
+from sketchla.least_squares.problem import Problem
+from sketchla.rows import Rows
+from sketchla.rows.costs import Costs
+
+METHODS = ("auto", "direct", "gram", "sketch", "iterative")
+#: Planning for this many right-hand sides favours a factor that repays many solves.
+MANY_SOLVES = 8
+# A float32 Gram matrix gains about two digits a pass up to this guess at the condition.
+_SINGLE_UP_TO = 600.0
+# A factor gives the rank and standard errors too, so it is worth this many seconds, or steps.
+_WORTH_SECONDS, _WORTH_STEPS = 3.0, 300
+# A single ridge fit has neither to gain, so its factor is worth only this many steps.
+_WORTH_STEPS_WITH_RIDGE = 50
+# Columns whose norms differ less than this iterate about as fast unscaled.
+_ALIKE = 4.0
+# Below this share, a ridge no longer keeps scaled columns from drifting along the null space.
+_INVISIBLE_RIDGE = 1e-12
+
+
+class Graded(NamedTuple):
+    """The SVD of a dense copy of a wide matrix, which copes with columns of any size."""
+
+
+class Trivial(NamedTuple):
+    """x = 0, where nothing but an intercept is left to fit."""
+
+
+Method: TypeAlias = FactorMethod | Iterate | Graded | Trivial
+
+
+def plan_solve(problem: Problem, method: str, sides: int | None) -> list[Method]:
+    """List the methods for one solve with this many right-hand sides, or for many solves."""
+    model, k = problem.model, MANY_SOLVES if sides is None else sides
+    if model.is_empty or (model.intercept and model.a.shape[0] == 1):
+        return [Trivial()]
+    if method == "iterative":
+        if model.rcond is not None:
+            raise ValueError("method='iterative' has no factor to apply rcond to; drop one of them")
+        return [*_iterations(problem, None if model.is_wide else find_disjoint(problem.tall))]
+    design = problem.wide.design if model.is_wide else problem.tall
+    last: list[Method] = [Graded()] if model.is_wide and method in ("auto", "direct") else []
+    if method == "direct" or (method == "auto" and is_small(design.rows)):
+        return [Direct(), *last]
+    costs = Costs(design.rows, k)
+    disjoint = None if model.is_wide or method == "sketch" else find_disjoint(design)
+    timed = _factorizations(problem, costs, design, method, disjoint)
+    if not (method == "auto" and model.a.is_sparse and model.rcond is None and costs.n > 500):
+        return [*(factoring for factoring, _ in timed), *last]
+
+    plan: list[Method] = []
+    step, iterated = Costs(model.a, k).residual, False
+    worth = max(_WORTH_SECONDS, _WORTH_STEPS * step)
+    if model.ridge and sides is not None and (disjoint is None or not _has_faint_ridge(problem)):
+        worth = _WORTH_STEPS_WITH_RIDGE * step
+    for factoring, seconds in timed:
+        if not _fits(factoring, design):
+            continue
+        if not iterated and seconds > worth:
+            plan, iterated = plan + _iterations(problem, disjoint, int(0.6 * seconds / step)), True
+        plan.append(factoring)
+    return [*plan, *(last if _fits(Direct(), design) else _iterations(problem, disjoint))]
+
+
+def _factorizations(
+    problem: Problem, costs: Costs, design: Design, method: str, disjoint: Array | None
+) -> list[tuple[FactorMethod, float]]:
+    """List steps 2 to 6, each with the seconds that it should take."""
+    rows, auto, rest = design.rows, method == "auto", costs
+    gram, direct = costs.gram() + 2 * costs.residual, costs.direct
+    if disjoint is not None:
+        rest = costs_of_rest(design, disjoint)
+        gram = rest.gram() + ELIMINATION_PASSES * costs.residual
+        direct = rest.direct + costs.multiply(rest.n) + ELIMINATION_PASSES * costs.residual
+    # At large n only a float32 Gram matrix beats a sketch, so a float32 probe tells enough.
+    large = auto and costs.n > 1000 and not rows.is_sparse
+    sketch_wins = large and size_sketch(costs, by_cholesky=False)[1] < gram
+    guess = guess_condition(design, costs, single(design.dtype) if sketch_wins else design.dtype)
+    if auto and guess.singular and costs.n < 8:
+        # Confirming a null vector would take longer than the QR of so few columns.
+        return [(Direct(), direct)]
+    timed: list[tuple[FactorMethod, float]] = []
+    if method == "gram" or (auto and guess.cond != math.inf):
+        if guess.cond and guess.is_below(_SINGLE_UP_TO):
+            digits = -math.log10(min(1e-9 * guess.cond**2 + 1e-7, 0.5))
+            steps = max(2, (7 if is_single(rows.dtype) else 15) / digits)
+            seconds = costs.gram(single=True) + steps * costs.residual
+            timed += [(Gram(single=True), seconds)] * (seconds < gram)
+        if rows.is_sparse and not problem.model.is_wide and _has_faint_ridge(problem):
+            timed.append((Gram(disjoint=disjoint, faint_ridge=True), gram))
+        if not (sketch_wins and guess.is_below(MILD_COND)):
+            timed.append((Gram(disjoint=disjoint), gram))
+    if method == "gram":
+        return timed
+    sketch, seconds = size_sketch(costs, by_cholesky=guess.is_below(MILD_COND))
+    timed += [(sketch, seconds)] * (not auto or seconds < direct)
+    timed += [(safer(sketch), 2 * seconds)] * (not auto or 2 * seconds < direct)
+    return [*timed, (Direct(disjoint), direct)] if auto else timed
+
+
+def _iterations(problem: Problem, disjoint: Array | None, steps: int | None = None) -> list[Method]:
+    """List the ways to iterate, each with these steps or with enough for any fair problem."""
+    design, (m, n) = problem.measured, problem.tall.rows.shape
+    most = min(200 + 40 * min(m, n), 50_000) if steps is None else steps
+    share, plain = _ridge_share(design), Iterate("unscaled", most)
+    if share > FAINT_RIDGE:
+        plan = [Iterate("scaled", most, disjoint)]
+    elif np.count_nonzero(design.features) > m + LARGEST_NULLITY:
+        plan = [plain]
+    else:
+        plan = [plain, Iterate("probed", most, disjoint)]
+        if disjoint is not None or norm_spread(design) > _ALIKE:
+            plan.reverse()
+    if _INVISIBLE_RIDGE < share <= FAINT_RIDGE and steps is None:
+        plan.append(Iterate("scaled", most, disjoint))
+    if n > 2 * m and design.rows.is_sparse and not design.rows.slow_to_read:
+        plan.insert(0, plan[0]._replace(dual=True, disjoint=None))
+    return [*plan]
+
+
+def _ridge_share(design: Design) -> float:
+    """Return the ridge over the squared norm of a long column; a few outliers do not count."""
+    if design.penalty is None:
+        return 0.0
+    shares = (design.penalty / design.norms)[design.features] ** 2
+    return float(np.quantile(shares, 0.1)) if shares.size else 1.0
+
+
+def _has_faint_ridge(problem: Problem) -> bool:
+    return bool(problem.model.ridge) and _ridge_share(problem.measured) <= FAINT_RIDGE
+
+
+def _fits(method: FactorMethod, design: Design) -> bool:
+    """Tell whether a method leaves half of the memory free."""
+    n, disjoint = design.rows.shape[1], None if isinstance(method, Sketched) else method.disjoint
+    rest = n if disjoint is None else n - len(disjoint)
+    # After elimination, a QR holds a dense column of length n for each column that is left.
+    size = factor_bytes(rest, design.dtype.itemsize) * (
+        n / max(rest, 1) if isinstance(method, Direct) else 1
+    )
+    return size < memory_limit() / 2
+
+
+def sketch_pays(a: Rows, d: int, nnz: int) -> bool:
+    """Tell whether solving a sketch of d rows is quicker than solving the whole problem."""
+    costs = Costs(a)
+    quick = not a.is_sparse or costs.sketch(d, nnz, by_cholesky=True) < 5 * costs.gram()
+    return d < a.shape[0] and quick

@@ -1,0 +1,69 @@
+"""Passes over the pattern of a sparse matrix: columns that share no row, and products with them."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sketchla._types import Array, double
+from sketchla.kernels.block import Block
+from sketchla.kernels.sparse.block import SparseBlock
+from sketchla.rows.passes import reduce, total
+from sketchla.rows.source import Rows
+from sketchla.rows.view import View
+
+
+def _select(columns: Array, block: Block) -> Block:
+    return block.columns(columns)
+
+
+def select_columns(rows: Rows, columns: Any) -> Rows:
+    """Return a view of some columns."""
+    return View(partial(_select, columns), [rows], len(columns), rows.dtype)
+
+
+def _cross(left: Array, right: Array, block: SparseBlock) -> tuple[Any]:
+    chosen = block.data[:, left].astype(double(block.dtype), copy=False)
+    return ((chosen.T.tocsr().conj(copy=False) @ block.data)[:, right],)
+
+
+def sparse_cross(rows: Rows, left: Array, right: Array) -> Any:
+    """Return A[:, left]ᴴ·A[:, right] as a sparse array."""
+    return total(partial(_cross, left, right), rows, least_rows=16 * len(left))[0]
+
+
+def _predecessors(block: SparseBlock) -> Any:
+    return block.predecessors()
+
+
+def _counts(block: Block) -> tuple[Array]:
+    return (block.column_counts(),)
+
+
+def _disjoint_in_order(rows: Rows) -> Array:
+    """Return the most columns j ≥ s that follow only columns below s in their rows, for any s.
+
+    No two of them share a row: the later one would follow the earlier.
+    """
+    n = rows.shape[1]
+    before: Array = reduce(_predecessors, np.maximum, rows, least_rows=4 * n)
+    # Column j counts for each s above its predecessor and up to j, which is all but s of these.
+    s = int((np.cumsum(np.bincount(before + 1, minlength=n)) - np.arange(n)).argmax())
+    return s + np.flatnonzero(before[s:] < s)
+
+
+def disjoint_columns(rows: Rows, least: int) -> Array | None:
+    """Find over `least` columns of a sparse matrix of which no two share a row.
+
+    The indicators of one category are such a set, and usually stand side by side. If they do not,
+    they are likely to be the sparsest columns.
+    """
+    columns = _disjoint_in_order(rows)
+    if len(columns) > least:
+        return columns
+    counts = total(_counts, rows)[0]
+    order = np.argsort(counts, kind="stable")
+    if counts[order[: least + 1]].sum() > rows.shape[0]:
+        return None
+    columns = np.sort(order[_disjoint_in_order(select_columns(rows, order))])
+    return columns if len(columns) > least else None
