@@ -18,8 +18,8 @@ from sketchla.cli.tables.settings import Dialect, Selection
 from sketchla.operators import RowsOperator
 from sketchla.rows import Rows, in_memory
 
-#: The entries of A, and the scores, that are held at a time: 32 MB of doubles.
-BLOCK_CELLS = 1 << 22
+#: The entries of A, and the scores, that are held at a time: 8 MB of doubles.
+BLOCK_CELLS = 1 << 20
 
 _K = click.option("-k", "--k", "k", type=options.COUNT, help="How many components to find.")
 _RTOL = click.option(
