@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.io
 import statsmodels.formula.api as smf
 from test_cli import in_scratch_folder, refusal, result, run  # noqa: F401
 from test_cli_tables import save
@@ -54,6 +55,40 @@ def test_a_sample_holds_the_weighted_rows_that_it_lists(frame):
         small[["(intercept)", "x", "g=b", "y"]],
         chosen[["ones", "x", "b", "y"]].to_numpy(float) * rows[["weight"]].to_numpy(),
     )
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
+@pytest.mark.parametrize("start", [17 * 10**17, -17 * 10**17, 2**63 + 5])
+@pytest.mark.parametrize("more", ["", "--categorical g"])
+def test_large_integers_are_centred_before_they_are_rounded(name, start, more):
+    k = np.arange(100)
+    stamps = np.array([start + int(step) for step in k])
+    table = pd.DataFrame({"y": 2 * k, "stamp": stamps, "g": k % 3})
+    save(table.to_csv(index=False)), table.to_parquet("t.parquet")
+    fit = result(f"lstsq {name} --target y --features stamp {more}")
+    np.testing.assert_allclose(fit["coefficients"][:2], [-2.0 * start, 2], rtol=1e-12)
+    fit = result(f"lstsq {name} --target stamp --features y {more}")
+    np.testing.assert_allclose(fit["coefficients"][:2], [float(start), 0.5], rtol=1e-12)
+    assert "'stamp' holds integers so large" in refusal(f"sample {name} --target y --samples 9")
+
+
+def test_large_integers_in_a_matrix_market_file():
+    scipy.io.mmwrite("A.mtx", 17 * 10**17 + np.arange(100)[:, None])
+    np.save("b.npy", 2 * np.arange(100))
+    assert result("lstsq A.mtx b.npy --intercept")["coefficients"][1] == pytest.approx(2)
+
+
+@pytest.mark.parametrize("in_memory", [0, spool.IN_MEMORY_BYTES])
+def test_each_parquet_column_keeps_its_own_rounding(monkeypatch, in_memory):
+    monkeypatch.setattr(spool, "IN_MEMORY_BYTES", in_memory)
+    rng = np.random.default_rng(0)
+    celsius, noise = 20 * rng.random(500, np.float32), rng.standard_normal((2, 500))
+    # The last column is as faint as the rounding of the Kelvins, but a double resolves it.
+    columns = {"c": celsius, "k": celsius + np.float32(273.15), "faint": 300 + 1e-5 * noise[0]}
+    pd.DataFrame({**columns, "y": 2 * celsius + noise[0] + noise[1] / 100}).to_parquet("t.parquet")
+    fit = result("lstsq t.parquet --target y")
+    assert fit["rank"] == 3
+    np.testing.assert_allclose(fit["coefficients"][1:], [1, 1, 1e5], rtol=0.01)
 
 
 def test_tables_multiply_either_way(frame):
