@@ -4,6 +4,7 @@ import importlib.util
 
 import numpy as np
 import pytest
+from conftest import large_paths
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
@@ -13,6 +14,7 @@ from sketchla.kernels.dense.block import DenseBlock
 from sketchla.kernels.dense.compiled import CompiledDenseBlock
 from sketchla.kernels.sparse.block import SparseBlock
 from sketchla.kernels.sparse.compiled import CompiledSparseBlock
+from sketchla.rows import csr
 
 
 def tensor_block(a, device="cpu"):
@@ -89,6 +91,7 @@ def test_primitives(kind, dtype, m, n, k, density):
     view, design = block.adjusted(rows=w, shift=shift, ones=True), scaled.dense(wide) / scales
     longer, normal = draw(n + 1, k), np.zeros((n + 1, n + 1), wide, "F")
     check(view.residual(DenseBlock(b), longer)[0], design.conj().T @ (b - design @ longer))
+    check(view.residual(None, longer[:, :1])[0], -design.conj().T @ design @ longer[:, :1])
     check(view.take(slice(m // 2, m)).times(longer).dense(wide), design[m // 2 :] @ longer)
     view.add_gram(normal, wide)
     check(normal, np.triu(design.conj().T @ design))
@@ -174,3 +177,17 @@ def test_rounding_in_a_long_adjoint_does_not_grow(kind):
     a = np.tile([[0.1, 0], [0, 0.1]], (1 << 17, 1))
     product = KINDS[kind](a).adjoint_times(np.ones((len(a), 8)))
     np.testing.assert_allclose(product, 0.1 * (1 << 17), rtol=16 * np.finfo(float).eps)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (300, 7), (7, 300), (90, 80)])
+@pytest.mark.parametrize("density", [0, 0.05, 1])
+def test_columns_become_rows_on_threads(monkeypatch, shape, density):
+    for name, value in {"_THREADED_FROM": 0, "_RUN_ROWS": 5, "_ENTRIES_PER_VISIT": 1}.items():
+        monkeypatch.setattr(csr, name, value)
+    rng = np.random.default_rng(0)
+    a = rng.standard_normal(shape) * (rng.random(shape) < density)
+    with large_paths(workers=3):
+        rows = csr.canonical_csr(sparse.csc_array(a), a.dtype)
+    assert rows.format == "csr"
+    assert rows.has_canonical_format
+    np.testing.assert_array_equal(rows.toarray(), a)

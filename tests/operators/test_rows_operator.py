@@ -84,6 +84,16 @@ def test_scales_bring_any_size_into_the_range_of_float32(storage, size):
     check(operator.centred().gram(np.dtype("f")), explicit.T @ explicit, "f")
 
 
+@pytest.mark.parametrize("storage", ["csr", "csc"])
+@pytest.mark.parametrize("absent", [1, 4])
+def test_a_nearly_full_column_with_an_offset(both_paths, storage, absent):
+    """With one entry absent the column is shifted as it is read, and with four it is not."""
+    a = matrix("d", 1e6)
+    a[:absent, 0] = 0
+    operator = RowsOperator(as_rows(STORAGE[storage](a), "A")).centred()
+    check_products(operator, a - operator.shift, "f")
+
+
 def test_files_dask_and_tensors(tmp_path):
     import dask.array
 

@@ -7,6 +7,15 @@ import numpy as np
 from scipy import sparse
 
 from sketchla._types import Array, DType
+from sketchla.kernels.fallback import first_that_runs
+from sketchla.rows import threads
+from sketchla.rows.thread_pool import run_tasks
+
+#: Entries from which SciPy's conversion of CSC, which misses the cache on each, is worth avoiding.
+_THREADED_FROM = 1 << 22
+#: So many rows can be filled side by side in cache. A run is longer only if each visit to a column
+#: would otherwise find fewer entries than this.
+_RUN_ROWS, _ENTRIES_PER_VISIT = 8192, 64
 
 
 def malformed(name: str, fault: str) -> ValueError:
@@ -72,12 +81,33 @@ def plain_csr(matrix: Any) -> sparse.csr_array:
     return csr
 
 
+def _transposed(csr: sparse.csr_array) -> sparse.csr_array:
+    """Transpose canonical CSR on threads, a cached run of the result's rows at a time."""
+    from sketchla.kernels.sparse import loops
+
+    (m, n), workers = csr.shape, threads.thread_count()
+    out = np.zeros(n + 1, csr.indptr.dtype), np.empty_like(csr.indices), np.empty_like(csr.data)
+    run = max(_RUN_ROWS, _ENTRIES_PER_VISIT * m * n // max(1, csr.nnz))
+
+    def work(index: int, _: object) -> None:
+        ends = n * index // workers, n * (index + 1) // workers
+        scratch = np.empty(m, np.int64), np.empty(min(run, n), np.int64)
+        loops.transpose((csr.indptr, csr.indices, csr.data), *ends, *scratch, out)
+
+    run_tasks(work, workers, workers)
+    return sparse.csr_array(out[::-1], shape=(n, m))
+
+
 def canonical_csr(matrix: Any, dtype: DType) -> sparse.csr_array:
     """Convert CSR, CSC or COO to CSR with sorted indices and no duplicates. The input stays."""
     if matrix.dtype != dtype:
         # Cast before duplicates are added up, so that small integers cannot wrap.
         matrix = copy.copy(matrix)
         matrix.data = matrix.data.astype(dtype)
+    if matrix.format == "csc" and matrix.nnz >= _THREADED_FROM:
+        transpose = plain_csr(matrix.T)
+        if transpose.has_canonical_format:
+            return first_that_runs(_transposed, lambda csr: csr.T.tocsr(), transpose)
     csr = plain_csr(matrix)
     if not csr.has_canonical_format:
         csr = csr.copy()

@@ -28,6 +28,8 @@ class Adjusted(NamedTuple):
     offsets: Array
     #: 1, or 0 if the first few factors and offsets serve for all rows.
     step: int
+    #: Whether the entries are just those of a.
+    is_plain: bool
 
 
 class Adjustment(NamedTuple):
@@ -61,9 +63,11 @@ class Adjustment(NamedTuple):
             factors[0, :m] = 1 if self.rows is None else self.rows
             if row_shift is not None:
                 offsets[0, :m] = -row_shift * factors[0, :m]
-        stored = a.T if by_columns else a
+        stored, is_plain = a.T if by_columns else a, self is UNADJUSTED
         per_row = frozen(factors, FLOAT64), frozen(offsets, FLOAT64)
-        return Adjusted(stored, by_columns, (m, n + self.ones), shift, *per_row, int(varies))
+        return Adjusted(
+            stored, by_columns, (m, n + self.ones), shift, *per_row, int(varies), is_plain
+        )
 
 
 UNADJUSTED = Adjustment()

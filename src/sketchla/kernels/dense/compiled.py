@@ -15,7 +15,7 @@ from sketchla.kernels.fallback import falls_back, first_that_runs
 
 _PANEL_BYTES = 1 << 22
 #: With more right-hand sides than this, the loop for one at a time loses to tiles, or to BLAS.
-_ONE_BY_ONE_UP_TO, _ONE_BY_ONE_WITHOUT_TILES = 2, 6
+_ONE_BY_ONE_UP_TO, _ONE_BY_ONE_WITHOUT_TILES = 3, 6
 
 
 def _as_real(a: Array) -> Array:
@@ -178,9 +178,10 @@ class CompiledDenseBlock(DenseBlock):
     def _goes_one_by_one(self, vectors: Array, shift: Array | None = None) -> bool:
         """Tell whether to multiply by one vector at a time, in double precision."""
         most = _ONE_BY_ONE_UP_TO if self._fuses(vectors) else _ONE_BY_ONE_WITHOUT_TILES
-        plain = shift is None and self.adjustment is UNADJUSTED and self.stored.size > 0
-        pairs = vectors.dtype.kind != "c" or (self.dtype.kind == "c" and not self.by_columns)
-        return plain and pairs and 0 < vectors.shape[1] <= most
+        if self.adjustment is not UNADJUSTED:
+            most = 1
+        as_reals = vectors.dtype.kind != "c" or (self.dtype.kind == "c" and not self.by_columns)
+        return shift is None and as_reals and self.stored.size > 0 and 0 < vectors.shape[1] <= most
 
     def _fused(self, shift: Array | None, *operands: Any, adjoint: bool) -> tuple[Array, Array]:
         if shift is None:
@@ -223,7 +224,7 @@ class CompiledDenseBlock(DenseBlock):
         m, (n, k), is_complex = self.shape[0], x.shape, x.dtype.kind == "c"
         targets = b.dense(double(self.dtype)) if b else np.broadcast_to(x[:1] * 0, (m, k))
         if not is_complex:
-            return self._real_residual(self.data, targets, x.T)
+            return self._real_residual(self.stored, targets, x.T)
         # Seen as real, the rows give Re(Ax) against conj(x) and Im(Ax) against i·conj(x).
         pairs = np.stack([x.T.conj(), 1j * x.T.conj()], axis=1).reshape(2 * k, n)
         targets, pairs = (_as_real(np.ascontiguousarray(part)) for part in (targets, pairs))
@@ -234,15 +235,22 @@ class CompiledDenseBlock(DenseBlock):
     def _real_residual(self, a: Array, b: Array, xt: Array) -> tuple[Array, Array]:
         from sketchla.kernels.dense import loops
 
-        k, n = len(xt), a.shape[1]
+        k, n = len(xt), a.shape[1] + self.adjustment.ones
         run, high, low = np.zeros((3, k, n // 8 * 8 + 8))
         squares = np.zeros(k)
         b = b.view()
         b.flags.writeable = False  # one compiled version, with or without a right-hand side
         operands = b, np.ascontiguousarray(xt), run, high, low, squares
-        if self.by_columns:
-            tile = 256 if n < 8 else 512
-            loops.residual_by_columns(a.T, *operands, np.zeros((1, tile + 8)))
+        tile = np.zeros((1, (256 if n < 8 else 512) + 8))
+        if self.adjustment is not UNADJUSTED:
+            from sketchla.kernels.dense.packing import adjusted_residual
+
+            adjusted = self.adjustment.of(a)
+            # Whole runs of each loop; columns are read quickly only in long pieces.
+            shape = (n, 512 * max(1, 64 // n) + 8) if adjusted.by_columns else (64, run.shape[1])
+            adjusted_residual(adjusted, *operands, tile, fused.aligned(FLOAT64, *shape))
+        elif self.by_columns:
+            loops.residual_by_columns(a.T, *operands, tile)
         else:
             loops.residual_by_rows(a, *operands)
         return (high + low)[:, :n].T, squares

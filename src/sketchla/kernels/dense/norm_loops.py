@@ -47,9 +47,9 @@ def row_squares(a: Array, out: Array) -> None:
 
 
 @inline
-def _add_squares_down(a: Array, j: int, count: int, out: Array) -> None:
+def _add_squares_down(a: Array, first: int, rows: int, j: int, count: int, out: Array) -> None:
     squares = load(out, 0, j, count)
-    for i in range(len(a)):
+    for i in range(first, first + rows):
         v = load(a, i, j, count)
         squares = fma(v, v, squares)
     store(out, 0, j, count, squares)
@@ -61,11 +61,11 @@ def add_column_squares(a: Array, out: Array, streams: int) -> None:
     m, n = a.shape
     whole = n - n % LANES
     for i in range(0, m, streams):
-        rows = a[i : i + streams]
+        rows = min(streams, m - i)
         for j in range(0, whole, LANES):
-            _add_squares_down(rows, j, LANES, out)
+            _add_squares_down(a, i, rows, j, LANES, out)
         if whole < n:
-            _add_squares_down(rows, whole, n - whole, out)
+            _add_squares_down(a, i, rows, whole, n - whole, out)
 
 
 @kernel

@@ -10,6 +10,7 @@ from numba.extending import typeof_impl
 
 from sketchla._types import Array
 from sketchla.kernels.dense.adjustment import Adjusted
+from sketchla.kernels.dense.loops import residual_by_columns, residual_by_rows
 from sketchla.kernels.jit import inline, kernel
 from sketchla.kernels.simd import LANES, fma, load, splat, store, subtract
 
@@ -71,3 +72,27 @@ def pack_adjusted(a: Adjusted, i: int, j: int, rows: int, columns: int, out: Arr
 def copy_adjusted(a: Adjusted, out: Array) -> None:
     """Do that for the whole block."""
     pack_adjusted(a, 0, 0, a.shape[0], a.shape[1], out)
+
+
+@kernel
+def adjusted_residual(
+    a: Adjusted,
+    b: Array,
+    x: Array,
+    run: Array,
+    high: Array,
+    low: Array,
+    squares: Array,
+    r: Array,
+    copy: Array,
+) -> None:
+    """Run the residual loop of a's memory order on a cached `copy` of each run of its rows."""
+    m, n = a.shape
+    height = copy.shape[1] - LANES if a.by_columns else len(copy)
+    for start in range(0, m, height):
+        rows = min(height, m - start)
+        pack_adjusted(a, start, 0, rows, n, copy)
+        if a.by_columns:
+            residual_by_columns(copy[:, :rows], b[start:], x, run, high, low, squares, r)
+        else:
+            residual_by_rows(copy[:rows, :n], b[start:], x, run, high, low, squares)

@@ -61,18 +61,19 @@ def add_gram(
 ) -> None:
     """Add aᵀa to the lower triangle of `out`; each of `packs` holds a panel of columns.
 
-    A panel in Fortran order passes through `turned` on its way there.
+    An adjusted panel in Fortran order passes through `turned` on its way there.
     """
     (m, n), (panels, rows, width) = a.shape, packs.shape
     steps = 1 + rows * (n + TILE_HEIGHT) * panels // (2 * TILE_HEIGHT)
     for start in range(0, m, rows):
         height, done = min(rows, m - start), 0
-        part = a.stored[:, start:] if a.by_columns else a.stored[start:]
+        part = a.stored.T[start:] if a.by_columns else a.stored[start:]
         for p in range(panels):
-            columns = min(width, n - p * width)
-            pack_adjusted(
-                a, start, p * width, height, columns, turned if a.by_columns else packs[p]
-            )
+            first, columns = p * width, min(width, n - p * width)
+            if a.is_plain:
+                pack(part[:height, first : first + columns], packs[p])
+                continue
+            pack_adjusted(a, start, first, height, columns, turned if a.by_columns else packs[p])
             if a.by_columns:
                 pack(turned[:columns, :height].T, packs[p])
         for p in range(panels):

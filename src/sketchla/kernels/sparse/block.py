@@ -88,16 +88,19 @@ class SparseBlock(Block):
     ) -> Self:
         (m, n), block = self.shape, self
         if shift is not None and shift.ndim == 2:
-            block = type(self)(
-                self.data - sparse.csr_array(shift) @ sparse.csr_array(np.ones((1, n)))
-            )
-            return block.scaled(dtype, rows=rows, columns=columns, ones=ones)
+            across = sparse.csr_array(np.ones((1, n)))
+            block, shift = type(self)(self.data - sparse.csr_array(shift) @ across), None
+        if shift is not None and not ones:
+            subtracted = shift.take(self.data.indices)
+            # If the shifted columns are full, no entry is added and the indices can be shared.
+            if np.count_nonzero(subtracted) == m * np.count_nonzero(shift):
+                block, shift = self._with_values(self.data.data - subtracted), None
         if ones or shift is not None:
             offsets = np.append(np.zeros(n) if shift is None else -shift, np.ones(int(ones)))
             filled = np.flatnonzero(offsets).astype(self.data.indices.dtype)
             starts = np.arange(m + 1) * filled.size
             added = (np.tile(offsets[filled], m), np.tile(filled, m), starts)
-            own = _csr(self.data.data, self.data.indices, self.data.indptr, n + ones)
+            own = _csr(block.data.data, block.data.indices, block.data.indptr, n + ones)
             block = type(self)(own + sparse.csr_array(added, shape=own.shape))
         values = block.data.data
         if rows is not None:

@@ -20,9 +20,7 @@ from sketchla.kernels.simd import (
     splat_like,
     store_lines,
 )
-
-#: The starts, the columns and the values.
-Csr = tuple[Array, Array, Array]
+from sketchla.kernels.sparse.loops import Csr
 
 # An unsigned index spares Numba's test for a negative one.
 _at = np.uint64

@@ -4,7 +4,10 @@ import numpy as np
 
 from sketchla._types import Array
 from sketchla.kernels.jit import kernel
-from sketchla.kernels.simd import prefetch
+from sketchla.kernels.simd import prefetch, prefetch_bytes
+
+#: The starts, the columns and the values.
+Csr = tuple[Array, Array, Array]
 
 # An unsigned index spares Numba's test for a negative one, which costs a third of these loops.
 _at = np.uint64
@@ -67,9 +70,7 @@ def scatter_rows(
 
 
 @kernel
-def add_outer_products(
-    left: tuple[Array, Array, Array], right: tuple[Array, Array, Array], lower: bool, out: Array
-) -> None:
+def add_outer_products(left: Csr, right: Csr, lower: bool, out: Array) -> None:
     """out += leftᵀ·right; with `lower`, both have one pattern and half is filled."""
     starts, columns, data = left
     right_starts, right_columns, right_data = right
@@ -82,7 +83,7 @@ def add_outer_products(
 
 
 @kernel
-def add_product(left: tuple[Array, Array, Array], right: tuple[Array, ...], out: Array) -> None:
+def add_product(left: Csr, right: Csr, out: Array) -> None:
     """out += left·right."""
     starts, columns, data = left
     right_starts, right_columns, right_data = right
@@ -138,3 +139,38 @@ def quadratic_forms(starts: Array, columns: Array, data: Array, matrix: Array, o
                 inner += matrix[row, _at(columns[q])] * np.conj(data[q])
             form += (data[p] * inner).real
         out[i] = 2 * form
+
+
+@kernel
+def transpose(a: Csr, low: int, high: int, cursors: Array, places: Array, out: Csr) -> None:
+    """Write rows low to high of aᵀ. They are made len(places) at a time, which stay in cache."""
+    (starts, columns, data), (out_starts, out_columns, out_data) = a, out
+    m, written = len(cursors), 0
+    for i in range(m):
+        cursors[i] = starts[i] + np.searchsorted(columns[starts[i] : starts[i + 1]], low)
+        written += cursors[i] - starts[i]
+    for first in range(low, high, len(places)):
+        last = min(first + len(places), high)
+        for j in range(last - first):
+            places[j] = 0
+        for i in range(m):
+            prefetch_bytes(columns, cursors[min(i + 8, m - 1)] * columns.itemsize + 64)
+            p, end = _at(cursors[i]), _at(starts[i + 1])
+            while p < end and columns[p] < last:
+                places[_at(columns[p] - first)] += 1
+                p += _at(1)
+        for j in range(last - first):
+            count, places[j] = places[j], written
+            written += count
+            out_starts[first + j + 1] = written
+        for i in range(m):
+            for line in range(4):
+                prefetch_bytes(data, cursors[min(i + 4, m - 1)] * data.itemsize + 64 * line)
+            p, end = _at(cursors[i]), _at(starts[i + 1])
+            while p < end and columns[p] < last:
+                row = _at(columns[p] - first)
+                place = _at(places[row])
+                out_columns[place], out_data[place] = i, data[p]
+                places[row] += 1
+                p += _at(1)
+            cursors[i] = p
