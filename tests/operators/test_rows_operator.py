@@ -85,9 +85,9 @@ def test_scales_bring_any_size_into_the_range_of_float32(storage, size):
 
 
 @pytest.mark.parametrize("storage", ["csr", "csc"])
-@pytest.mark.parametrize("absent", [1, 4])
+@pytest.mark.parametrize("absent", [1, 4, 12])
 def test_a_nearly_full_column_with_an_offset(both_paths, storage, absent):
-    """With one entry absent the column is shifted as it is read, and with four it is not."""
+    """The column is shifted as it is read, until so many entries are absent that it need not be."""
     a = matrix("d", 1e6)
     a[:absent, 0] = 0
     operator = RowsOperator(as_rows(STORAGE[storage](a), "A")).centred()

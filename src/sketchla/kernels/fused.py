@@ -72,6 +72,9 @@ def operands(
     """Prepare a loop over a block of this shape that gives AᵀW·Y if `adjoint`, and else Y."""
     (m, n), given = shape, leading(vectors, targets)
     k, dtype = given.shape[1], given.dtype
+    # The loop checks no bounds.
+    assert vectors is None or len(vectors) == n
+    assert targets is None or targets.shape == (m, k)
     nothing = np.empty((0, k), dtype)
     sums, recent = aligned(dtype, 2, (n + _SPARE_ROWS) * adjoint, width)
     return Operands(

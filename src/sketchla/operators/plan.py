@@ -12,9 +12,9 @@ from sketchla.rows import Rows
 #: Scales further than this from 1 could take a float32 product, which squares them, out of range.
 _EXTREME_SCALE = 2.0**40
 #: A sparse kernel corrects its sums for the shift. That loses the digits by which a shift exceeds
-#: its column's spread, and twice as many in a Gram matrix. Only a column that is 98% full can
+#: its column's spread, and twice as many in a Gram matrix. Only a column that is 94% full can
 #: reach this ratio.
-_LARGE_OFFSET = 8.0
+_LARGE_OFFSET = 4.0
 #: A block must hold this many entries for each column, or making its n×k sum costs over 2%.
 _ENTRIES_PER_COLUMN = 4096
 

@@ -70,12 +70,12 @@ class CompiledDenseBlock(DenseBlock):
     def dense(self, dtype: DType) -> Array:
         if "data" in vars(self):
             return super().dense(dtype)
-        return self._adjusted_copy(real(dtype)).astype(dtype, copy=False)
+        entries: Array = self._adjusted_copy(real(dtype)).astype(dtype, copy=False)
+        return entries
 
     def _adjusted_copy(self, dtype: DType) -> Array:
         operands = self.stored, self.adjustment, dtype
-        copy: Array = first_that_runs(tiles.adjusted_copy, _adjusted_by_numpy, *operands)
-        return copy
+        return first_that_runs(tiles.adjusted_copy, _adjusted_by_numpy, *operands)
 
     def _is_copied_for(self, dtype: DType) -> bool:
         return self.adjustment is not UNADJUSTED or dtype != self.dtype
