@@ -146,10 +146,12 @@ def check_fit_stream(stream, seen, options, scale=1):
         assert_allclose(fit.standard_errors() ** 2, variance * np.linalg.inv(X.T @ X).diagonal())
 
 
-def check_product_stream(stream, seen, value, errors):
+def check_product_stream(stream, seen, value, errors, widened=False):
     product = stream.update(X[seen:60].T, Y[seen:60]).result()
     assert product.value.shape == (3,)
     assert_allclose(product.value, value, rtol=1e-12)
+    if not widened:
+        assert_allclose(product.standard_errors(), errors, rtol=1e-9)
     # Format 1 kept nothing of the dropped terms, so its error bars must now assume the worst.
     assert (product.standard_errors() >= errors * (1 - 1e-9)).all()
     assert (product.standard_errors() <= 10 * np.linalg.norm(errors)).all()
@@ -189,7 +191,7 @@ def streams():
         yield f"product stream {name}", ("product_stream", make(), answers)
 
 
-def check_result(result, **attributes):
+def check_result(result, widened=False, **attributes):
     repr(result)
     for name, expected in attributes.items():
         value = getattr(result, name)
@@ -199,7 +201,7 @@ def check_result(result, **attributes):
         if expected is not None:
             single = "32" in str(getattr(value, "dtype", ""))
             rtol = 1e-5 if single else 1e-9
-            if isinstance(result, sla.Product) and "error" in name:
+            if widened and isinstance(result, sla.Product) and "error" in name:
                 # Those of format 1 are widened by what its sample may have missed.
                 assert (np.asarray(value) >= np.asarray(expected) * (1 - rtol)).all()
                 assert np.isfinite(np.asarray(value)).all()
@@ -354,9 +356,11 @@ def check_stream_result(stream, **attributes):
 GROUPS = {group.__name__: group for group in (core, sklearn, dask, torch)}
 
 
-def check(cases):
+def check(cases, *, format_1=False):
     assert cases
     for name, (kind, stored, answers) in cases.items():
+        if format_1 and kind in ("result", "product_stream"):
+            answers = {**answers, "widened": True}
         try:
             globals()[f"check_{kind}"](stored, **answers)
         except Exception as error:

@@ -79,7 +79,7 @@ def test_pinned_objects_work(path, monkeypatch):
     with path.open("rb") as file:
         cases = pytest.importorskip(path.suffix[1:]).load(file)
     assert not private_names(cases)
-    check(cases)
+    check(cases, format_1=path.parent.name == "format1")
 
 
 def test_the_first_pinned_objects_work():
@@ -102,7 +102,7 @@ def test_the_first_pinned_objects_work():
 def test_format_1_opens_before_the_library_is_imported():
     program = (
         "import pickle, sys; cases = pickle.load(open('core.pickle', 'rb')); "
-        "sys.path.insert(0, '..'); import stored_cases; stored_cases.check(cases)"
+        "sys.path.insert(0, '..'); import stored_cases; stored_cases.check(cases, format_1=True)"
     )
     subprocess.run([sys.executable, "-c", program], cwd=HERE / "format1", check=True)
 
@@ -118,7 +118,7 @@ def test_format_1_ignores_what_its_private_names_mean_today(monkeypatch):
             vars(module).update(dict.fromkeys(["ArrayRows", "Model", "Sample", "_Kept"], range))
             patch.setitem(sys.modules, module.__name__, module)
         cases = pickle.loads(stored)
-    check(cases)
+    check(cases, format_1=True)
     assert {type(module) for module in modules} == {ModuleType}
 
 
