@@ -11,7 +11,7 @@ import scipy.io
 from scipy import sparse
 from test_cli import in_scratch_folder, invoke, refusal, result, run  # noqa: F401
 
-from sketchla.cli.tables import spool
+from sketchla.tables import spool
 
 RNG = np.random.default_rng(0)
 X = (3 + RNG.standard_normal((90, 6)) * [9, 5, 3, 2, 1, 0.5]) * (RNG.random((90, 6)) < 0.7)

@@ -8,7 +8,7 @@ import statsmodels.formula.api as smf
 from test_cli import in_scratch_folder, refusal, result, run  # noqa: F401
 from test_cli_tables import save
 
-from sketchla.cli.tables import spool, staged
+from sketchla.tables import spool, staged
 
 
 @pytest.fixture(params=["in memory", "on disk"])

@@ -17,7 +17,7 @@ from click.testing import CliRunner
 from test_cli import in_scratch_folder, invoke, refusal, result, run  # noqa: F401
 
 from sketchla.cli import main
-from sketchla.cli.tables import database
+from sketchla.tables import database
 
 CLEAN = """\
 price,area,change,city,note

@@ -10,17 +10,17 @@ import numpy as np
 
 from sketchla._types import FLOAT64
 from sketchla.cli import report
-from sketchla.cli.files import Kind, kind_of, unzipped
 from sketchla.cli.matrix_market import read_matrix_market
 from sketchla.cli.reduced import Reduced, read_note
-from sketchla.cli.tables.columns import Roles, assign_roles
-from sketchla.cli.tables.data import Data
-from sketchla.cli.tables.database import database
-from sketchla.cli.tables.load import load_table
-from sketchla.cli.tables.settings import MARKS, Dialect, Selection
-from sketchla.cli.tables.sources import parquet_source, text_source
 from sketchla.rows import as_rows
 from sketchla.rows.scratch import Scratch
+from sketchla.tables.columns import Roles, assign_roles
+from sketchla.tables.data import Data
+from sketchla.tables.database import database
+from sketchla.tables.files import Kind, kind_of, unzipped
+from sketchla.tables.load import load_table
+from sketchla.tables.settings import MARKS, Dialect, Selection
+from sketchla.tables.sources import parquet_source, text_source
 
 
 def _read_table(

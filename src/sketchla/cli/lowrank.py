@@ -13,10 +13,10 @@ from sketchla._types import Array
 from sketchla.cli import options, report
 from sketchla.cli.inputs import read
 from sketchla.cli.outputs import MATRICES, PICTURES, Outputs
-from sketchla.cli.tables.data import Data
-from sketchla.cli.tables.settings import Dialect, Selection
 from sketchla.operators import RowsOperator
 from sketchla.rows import Rows, in_memory
+from sketchla.tables.data import Data
+from sketchla.tables.settings import Dialect, Selection
 
 #: The entries of A, and the scores, that are held at a time: 8 MB of doubles.
 BLOCK_CELLS = 1 << 20

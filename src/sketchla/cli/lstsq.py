@@ -13,11 +13,11 @@ from sketchla.cli import options, report
 from sketchla.cli.inputs import read
 from sketchla.cli.outputs import MATRICES, PICTURES, TABLES, Outputs
 from sketchla.cli.reduced import unscaled
-from sketchla.cli.tables.data import Data
-from sketchla.cli.tables.settings import INTERCEPT, Dialect, Selection
 from sketchla.least_squares.plan import METHODS
 from sketchla.least_squares.result import KINDS
 from sketchla.rows import Rows, as_rows
+from sketchla.tables.data import Data
+from sketchla.tables.settings import INTERCEPT, Dialect, Selection
 
 
 def _right_hand_sides(path: Path, dialect: Dialect, a: Data) -> Rows:

@@ -9,7 +9,7 @@ import sketchla as sla
 from sketchla.cli import options, report
 from sketchla.cli.inputs import read
 from sketchla.cli.outputs import MATRICES, PICTURES, Outputs
-from sketchla.cli.tables.settings import Dialect
+from sketchla.tables.settings import Dialect
 
 
 @click.command()

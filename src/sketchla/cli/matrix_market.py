@@ -15,8 +15,8 @@ from scipy import sparse
 
 from sketchla._checks import require_memory
 from sketchla._types import Array
-from sketchla.cli.files import opened
-from sketchla.cli.wording import quoted
+from sketchla.tables.files import opened
+from sketchla.tables.wording import quoted
 
 _BANNER = re.compile(
     r"%%?matrixmarket\s+matrix\s+(coordinate|array)\s+"

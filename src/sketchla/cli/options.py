@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import click
 
-from sketchla.cli.tables.settings import MISSING, Dialect, Selection
+from sketchla.tables.settings import MISSING, Dialect, Selection
 
 Command: TypeAlias = Callable[..., None]
 

@@ -15,15 +15,15 @@ from typing import Self
 import numpy as np
 
 from sketchla._types import Array
-from sketchla.cli.files import opened
 from sketchla.cli.outputs import TABLES, Outputs, original_text
-from sketchla.cli.tables.columns import assign_roles
-from sketchla.cli.tables.data import Data
-from sketchla.cli.tables.settings import INTERCEPT, MARKS, NOTE, Selection
-from sketchla.cli.tables.sources import Source
-from sketchla.cli.wording import quoted
 from sketchla.rows import as_rows
 from sketchla.rows.npy import read_npy_header
+from sketchla.tables.columns import assign_roles
+from sketchla.tables.data import Data
+from sketchla.tables.files import opened
+from sketchla.tables.settings import INTERCEPT, MARKS, NOTE, Selection
+from sketchla.tables.sources import Source
+from sketchla.tables.wording import quoted
 
 
 def read_note(path: Path, kind: str) -> str | None:

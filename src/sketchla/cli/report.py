@@ -10,7 +10,7 @@ import click
 import numpy as np
 
 from sketchla._types import Array
-from sketchla.cli.wording import printable
+from sketchla.tables.wording import printable
 
 #: The most rows and columns of a matrix that are printed.
 SHOWN_ROWS, SHOWN_COLUMNS = 20, 8

@@ -12,11 +12,11 @@ from sketchla.cli import options, report
 from sketchla.cli.inputs import read
 from sketchla.cli.outputs import MATRICES, PICTURES, TABLES, Outputs
 from sketchla.cli.reduced import Reduced
-from sketchla.cli.tables.data import Data
-from sketchla.cli.tables.settings import Dialect, Selection
 from sketchla.design.model import read_model
 from sketchla.rows import Job
 from sketchla.subspace.leverage import model_leverage
+from sketchla.tables.data import Data
+from sketchla.tables.settings import Dialect, Selection
 
 KINDS: dict[str, Any] = {
     "osnap": sla.OSNAP,

@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from sketchla.cli.tables.lines import split
-from sketchla.cli.tables.settings import MARKS, NOTE, Dialect
-from sketchla.cli.wording import quoted
+from sketchla.tables.lines import split
+from sketchla.tables.settings import MARKS, NOTE, Dialect
+from sketchla.tables.wording import quoted
 
 # Commas come after tabs and semicolons, since a tie means that they are decimal commas.
 _DELIMITERS = "\t;,|"

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from sketchla._types import Array
-from sketchla.cli.tables.cells import integer_sql, level_sql, number_sql, value_sql
-from sketchla.cli.tables.number_format import shape_sql
-from sketchla.cli.tables.settings import Dialect
-from sketchla.cli.tables.sources import END, SHORT, Source
+from sketchla.tables.cells import integer_sql, level_sql, number_sql, value_sql
+from sketchla.tables.number_format import shape_sql
+from sketchla.tables.settings import Dialect
+from sketchla.tables.sources import END, SHORT, Source
 
 #: Rows from which a batch repays planning an expression for each column.
 _LONG_BATCH = 20_000

@@ -7,8 +7,8 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from sketchla.cli.tables.cells import decimal_mark, grouped_pattern
-from sketchla.cli.tables.settings import PADDING, Dialect
+from sketchla.tables.cells import decimal_mark, grouped_pattern
+from sketchla.tables.settings import PADDING, Dialect
 
 _POINT = [Dialect(thousands=mark) for mark in (None, ",", " ", "'")]
 _COMMA = [Dialect(decimal_comma=True, thousands=mark) for mark in (None, ".", " ", "'")]

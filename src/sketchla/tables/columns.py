@@ -5,9 +5,9 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sketchla.cli.tables.settings import Selection
-from sketchla.cli.tables.sources import Source
-from sketchla.cli.wording import quoted
+from sketchla.tables.settings import Selection
+from sketchla.tables.sources import Source
+from sketchla.tables.wording import quoted
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from sketchla.cli.files import opened, unzipped
-from sketchla.cli.tables.database import Kind, literal
-from sketchla.cli.tables.layout import find_layout, is_comment
-from sketchla.cli.tables.lines import split, unpadded, without_spare_separators
-from sketchla.cli.tables.settings import PADDING, Dialect
-from sketchla.cli.wording import quoted
+from sketchla.tables.database import Kind, literal
+from sketchla.tables.files import opened, unzipped
+from sketchla.tables.layout import find_layout, is_comment
+from sketchla.tables.lines import split, unpadded, without_spare_separators
+from sketchla.tables.settings import PADDING, Dialect
+from sketchla.tables.wording import quoted
 
 #: A row's misfit: too few cells, too many, or the mark that ends a text table.
 SHORT, LONG, END = -1, 1, 2

@@ -4,9 +4,9 @@ import re
 import shlex
 import unicodedata
 
-from sketchla.cli.tables.database import Kind, literal
-from sketchla.cli.tables.settings import PADDING, Dialect, Selection
-from sketchla.cli.wording import quoted
+from sketchla.tables.database import Kind, literal
+from sketchla.tables.settings import PADDING, Dialect, Selection
+from sketchla.tables.wording import quoted
 
 # DuckDB would take 2023_01, +-1 and nan(1) for numbers. Of all that it takes, only NaN has an A.
 _NOT_IN_NUMBERS = ("_", "+-", "a", "A")

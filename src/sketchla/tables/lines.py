@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterable
 
-from sketchla.cli.tables.settings import PADDING
+from sketchla.tables.settings import PADDING
 
 
 def unpadded(text: str, delimiter: str) -> str:

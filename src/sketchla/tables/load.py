@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from sketchla._types import Array
-from sketchla.cli.tables.cells import missing_advice, missing_option, number_advice
-from sketchla.cli.tables.columns import Roles
-from sketchla.cli.tables.data import Data
-from sketchla.cli.tables.number_format import infer_format, needs_a_format
-from sketchla.cli.tables.settings import INTERCEPT, Dialect, Selection
-from sketchla.cli.tables.sources import SHORT, Source, summary_row
-from sketchla.cli.tables.spool import Indicators, Spool, SpooledRows
-from sketchla.cli.tables.staged import StagedCells
-from sketchla.cli.wording import quoted
 from sketchla.rows import Job, Rows
 from sketchla.rows.casts import EXACT_INTEGERS
+from sketchla.tables.cells import missing_advice, missing_option, number_advice
+from sketchla.tables.columns import Roles
+from sketchla.tables.data import Data
+from sketchla.tables.number_format import infer_format, needs_a_format
+from sketchla.tables.settings import INTERCEPT, Dialect, Selection
+from sketchla.tables.sources import SHORT, Source, summary_row
+from sketchla.tables.spool import Indicators, Spool, SpooledRows
+from sketchla.tables.staged import StagedCells
+from sketchla.tables.wording import quoted
 
 #: Only columns that look empty or large in about this many first cells are examined whole.
 _GLANCE_CELLS = 20_000
