@@ -137,6 +137,18 @@ def test_a_large_mean_does_not_cancel_in_float32(form):
     assert_allclose(model.explained_variance_ratio_, [0.8, 0.2], rtol=1e-5)
 
 
+@pytest.mark.parametrize("form", [np.asarray, lambda a: pd.DataFrame(a).astype({1: float})])
+def test_integers_beyond_float64_are_centred_exactly(form):
+    small = (9 * X[:, :3]).astype(np.int64)
+    data = form(small + np.array([17 * 10**17, 0, 0]))
+    assert_allclose(PCA().fit(data).transform(data), PCA().fit_transform(small), atol=1e-9)
+
+
+def test_scores_are_centred_though_float32_cannot_hold_the_mean():
+    data = np.float32([[0], [0], [1]]) + np.float32(2**23)
+    assert_allclose(PCA().fit_transform(data)[:, 0], [-1 / 3, -1 / 3, 2 / 3], rtol=1e-6)
+
+
 @pytest.mark.parametrize("unit", [1e-200, 1e200])
 def test_the_shares_of_a_truncated_svd_do_not_depend_on_the_unit(unit):
     expected = decomposition.TruncatedSVD(3, algorithm="arpack").fit(X).explained_variance_ratio_

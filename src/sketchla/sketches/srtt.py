@@ -1,9 +1,8 @@
 """The subsampled randomized trigonometric transform."""
 
-from functools import cached_property
-
 import numpy as np
 
+from sketchla._cached import cached
 from sketchla._types import Array, Seed, double
 from sketchla.kernels import hashing
 from sketchla.kernels.block import Block
@@ -50,11 +49,11 @@ class SRTT(KeyedSketch):
         if d > m:
             raise ValueError(f"SRTT keeps d of the m rows, so d = {d} must not exceed m = {m}")
 
-    @cached_property
+    @cached
     def _length(self) -> int:
         return _smooth_length(self.shape[1])
 
-    @cached_property
+    @cached
     def _draws(self) -> tuple[Array, Array]:
         """The scaled signs, and the rows that are kept."""
         d, m = self.shape

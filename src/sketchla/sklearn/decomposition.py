@@ -20,9 +20,9 @@ from sketchla.lowrank.prepare import measure_columns
 from sketchla.lowrank.svd import svd
 from sketchla.operators import RowsOperator
 from sketchla.operators.plan import product_hints
-from sketchla.rows import Job, Rows, as_rows, collect, in_memory
+from sketchla.rows import Job, Rows, collect, in_memory
 from sketchla.rows.summaries import why_not_finite
-from sketchla.sklearn._inputs import RandomState, seed, validated
+from sketchla.sklearn._inputs import RandomState, seed, stored_rows, validated
 
 #: `pca` stops at a share that reaches the one asked for, to nine digits; scikit-learn at one that
 #: exceeds it. Leaving out this much less of the variance turns the first rule into the second.
@@ -61,6 +61,9 @@ def _deviations(rows: Rows) -> Array:
 
 class _Decomposition(Stored):
     """Both take sparse input whatever the solver is called, and compute on NumPy arrays."""
+
+    def _read(self, X: MatrixLike, **options: Any) -> Rows:
+        return stored_rows(X, validated(self, X, **options), "X")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()  # type: ignore[misc]
@@ -107,6 +110,9 @@ class PCA(_Decomposition, decomposition.PCA):  # type: ignore[misc]
         "random_state": "no_validation",
     }
 
+    #: What rounding took from `mean_`. It matters where the mean is far larger than the spread.
+    _mean_remainder: Array | float = 0.0
+
     def _goal(self, shape: tuple[int, int], is_sparse: bool) -> dict[str, Any]:
         """Return what to ask of `pca`."""
         wanted, most = self.n_components, min(shape)
@@ -131,14 +137,14 @@ class PCA(_Decomposition, decomposition.PCA):  # type: ignore[misc]
 
     def _fit_samples(self, X: MatrixLike) -> Rows:
         self._validate_params()
-        X = validated(self, X, ensure_min_samples=2)
-        rows, rng = as_rows(X, "X"), _repeatable_seed(self.random_state)
+        rows, rng = self._read(X, ensure_min_samples=2), _repeatable_seed(self.random_state)
         goal = self._goal(rows.shape, sparse.issparse(X))
         found = pca(rows, **goal, rtol=_EXACT_RTOL.get(self.svd_solver), rng=rng)
         k = 0 if self.n_components == 0 else len(found.components)
         if self.n_components == "mle":
             k = int(decomposition._pca._infer_dimension(found.variances, rows.shape[0]))
         self.n_samples_, self.n_components_, self.mean_ = rows.shape[0], k, found.mean
+        self._mean_remainder = (found._offsets - self.mean_.astype(float)) + found._shift
         self.components_ = found.components[:k].copy()
         self.singular_values_ = found.singular_values[:k]
         self.explained_variance_ = found.variances[:k]
@@ -149,7 +155,9 @@ class PCA(_Decomposition, decomposition.PCA):  # type: ignore[misc]
         return rows
 
     def _whitened_scores(self, rows: Rows) -> Array:
-        scores = _scores(rows, self.components_, self.mean_)
+        rows, offsets = rows.without_large_offsets()
+        mean = self.mean_.astype(float) - (0 if offsets is None else offsets)
+        scores = _scores(rows, self.components_, mean + self._mean_remainder)
         if self.whiten and self.n_components_:
             deviations = self.singular_values_ / math.sqrt(self.n_samples_ - 1)
             # The scores along a direction without variance are the largest one's rounding.
@@ -196,7 +204,7 @@ class PCA(_Decomposition, decomposition.PCA):  # type: ignore[misc]
         array([[10.]])
         """
         check_is_fitted(self, "components_")
-        return self._whitened_scores(as_rows(validated(self, X, reset=False), "X"))
+        return self._whitened_scores(self._read(X, reset=False))
 
     def fit_transform(self, X: MatrixLike, y: object = None) -> Any:
         """Return ``fit(X).transform(X)``, converting X only once.
@@ -263,7 +271,7 @@ class TruncatedSVD(_Decomposition, decomposition.TruncatedSVD):  # type: ignore[
         [[5.0], [10.0]]
         """
         self._validate_params()
-        rows = as_rows(validated(self, X), "X")
+        rows = self._read(X)
         (m, n), rng = rows.shape, _repeatable_seed(self.random_state)
         if self.n_components > n:
             raise ValueError(f"n_components={self.n_components} must be at most n_features={n}")
@@ -287,4 +295,4 @@ class TruncatedSVD(_Decomposition, decomposition.TruncatedSVD):  # type: ignore[
         array([[3.]])
         """
         check_is_fitted(self, "components_")
-        return _scores(as_rows(validated(self, X, reset=False), "X"), self.components_)
+        return _scores(self._read(X, reset=False), self.components_)
