@@ -1,6 +1,7 @@
 """Every kind of block against plain NumPy, primitive by primitive."""
 
 import importlib.util
+import pickle
 
 import numpy as np
 import pytest
@@ -54,6 +55,8 @@ def test_primitives(kind, dtype, m, n, k, density):
 
     stored = (draw(m, n) * (rng.random((m, n)) < density)).astype(dtype)
     block, a, b, x = KINDS[kind](stored), stored.astype(wide), draw(m, k), draw(n, k)
+    if k % 2:  # as on a cluster
+        block = pickle.loads(pickle.dumps(block))
     check(block.row_norms(), np.linalg.norm(a, axis=1))
     check(block.column_squares(), np.linalg.norm(a, axis=0) ** 2)
     check(block.peaks(0), abs(a).max(axis=0))

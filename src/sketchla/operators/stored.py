@@ -1,10 +1,10 @@
 """A stored matrix as an operator, centred and scaled as its blocks are read."""
 
-import functools
 from functools import partial
 
 import numpy as np
 
+from sketchla._cached import cached
 from sketchla._types import FLOAT64, Array, DType, double
 from sketchla.kernels import blas
 from sketchla.kernels.block import Block
@@ -90,7 +90,7 @@ class RowsOperator(Operator):
         rows = _adjusted(self.rows, early, self._early_scales, transposed)
         return Products(rows, shift, self._late_scales, transposed)
 
-    @functools.cached_property
+    @cached
     def _products(self) -> Products:
         return self._prepare(transposed=False)
 
@@ -114,7 +114,7 @@ class RowsOperator(Operator):
         """
         return _adjusted(self.rows, self.shift, self.scales, transposed)
 
-    @functools.cached_property
+    @cached
     def _adjoint(self) -> Operator:
         try:
             return _TransposedRows(self, self._prepare(transposed=True))

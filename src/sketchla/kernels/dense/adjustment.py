@@ -39,6 +39,11 @@ class Adjustment(NamedTuple):
     rows: Array | None = None
     ones: bool = False
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it changes nothing."""
+        return self.shift is None and self.rows is None and not self.ones
+
     def take(self, span: slice) -> "Adjustment":
         """Return the adjustment of some of the rows."""
         shift = self.shift[span] if self.shift is not None and self.shift.ndim == 2 else self.shift
@@ -63,10 +68,10 @@ class Adjustment(NamedTuple):
             factors[0, :m] = 1 if self.rows is None else self.rows
             if row_shift is not None:
                 offsets[0, :m] = -row_shift * factors[0, :m]
-        stored, is_plain = a.T if by_columns else a, self is UNADJUSTED
+        stored = a.T if by_columns else a
         per_row = frozen(factors, FLOAT64), frozen(offsets, FLOAT64)
         return Adjusted(
-            stored, by_columns, (m, n + self.ones), shift, *per_row, int(varies), is_plain
+            stored, by_columns, (m, n + self.ones), shift, *per_row, int(varies), self.is_plain
         )
 
 

@@ -1,10 +1,10 @@
 """Large dense blocks, whose memory-bound primitives run as compiled loops."""
 
-import functools
 from typing import Any, Self
 
 import numpy as np
 
+from sketchla._cached import cached
 from sketchla._types import FLOAT64, Array, DType, double, real
 from sketchla.kernels import blas, fused
 from sketchla.kernels.block import Block
@@ -13,7 +13,10 @@ from sketchla.kernels.dense.adjustment import UNADJUSTED, Adjustment
 from sketchla.kernels.dense.block import CACHE_BYTES, DenseBlock
 from sketchla.kernels.fallback import falls_back, first_that_runs
 
+#: Bytes of a block in Fortran order that are turned into C order at a time.
 _PANEL_BYTES = 1 << 22
+#: Rows of a block in Fortran order that fill half of a packed line, in float64.
+_SHORT_COLUMN = 64
 #: With more right-hand sides than this, the loop for one at a time loses to tiles, or to BLAS.
 _ONE_BY_ONE_UP_TO, _ONE_BY_ONE_WITHOUT_TILES = 3, 6
 
@@ -43,12 +46,12 @@ class CompiledDenseBlock(DenseBlock):
             data = np.array(data, order="F" if abs(data.strides[0]) < abs(data.strides[1]) else "C")
         self.stored, self.adjustment = data, adjustment
         self.shape = len(data), data.shape[1] + adjustment.ones
-        self.dtype = data.dtype if adjustment is UNADJUSTED else FLOAT64
-        if adjustment is UNADJUSTED:
+        self.dtype = data.dtype if adjustment.is_plain else FLOAT64
+        if adjustment.is_plain:
             self.data = data
 
-    @functools.cached_property
-    def data(self) -> Array:  # type: ignore[override]
+    @cached
+    def data(self) -> Array:
         return self._adjusted_copy(FLOAT64)
 
     @property
@@ -58,36 +61,36 @@ class CompiledDenseBlock(DenseBlock):
     def adjusted(
         self, *, rows: Array | None = None, shift: Array | None = None, ones: bool = False
     ) -> Block:
-        if self.dtype.kind == "c" or not self.stored.size or not tiles.available():
+        adjustment = Adjustment(shift, rows, ones)
+        if adjustment.is_plain or not self._suits_tiles(FLOAT64):
             return super().adjusted(rows=rows, shift=shift, ones=ones)
-        return type(self)(self.data, Adjustment(shift, rows, ones))
+        return type(self)(self.data, adjustment)
 
     def take(self, rows: Array | slice) -> Self:
-        if self.adjustment is UNADJUSTED or not isinstance(rows, slice):
+        if self.adjustment.is_plain or not isinstance(rows, slice):
             return super().take(rows)
         return type(self)(self.stored[rows], self.adjustment.take(rows))
 
     def dense(self, dtype: DType) -> Array:
         if "data" in vars(self):
             return super().dense(dtype)
-        entries: Array = self._adjusted_copy(real(dtype)).astype(dtype, copy=False)
-        return entries
+        return self._adjusted_copy(real(dtype)).astype(dtype, copy=False)
 
     def _adjusted_copy(self, dtype: DType) -> Array:
         operands = self.stored, self.adjustment, dtype
         return first_that_runs(tiles.adjusted_copy, _adjusted_by_numpy, *operands)
 
     def _is_copied_for(self, dtype: DType) -> bool:
-        return self.adjustment is not UNADJUSTED or dtype != self.dtype
+        return not self.adjustment.is_plain or dtype != self.dtype
 
     def row_squares(self) -> Array:
         from sketchla.kernels.dense import norm_loops
 
         m = self.shape[0]
         if not self.by_columns:
-            out = np.zeros((1, m))
-            norm_loops.row_squares(_as_real(self.data), out)
-            return out[0]
+            out = np.zeros(m)
+            norm_loops.row_squares(_as_real(self.data), out.reshape(1, m))
+            return out
         at = _as_real(self.data.T)
         parts = np.zeros((1, at.shape[1]))
         norm_loops.column_squares(at, parts)
@@ -173,12 +176,16 @@ class CompiledDenseBlock(DenseBlock):
         return product, self._guarded_norms(squares) if norms else None
 
     def _fuses(self, vectors: Array) -> bool:
-        return 0 < vectors.shape[1] <= fused.MOST_VECTORS and self._suits_tiles(vectors.dtype)
+        m, n = self.shape
+        # A packed panel of short columns would be mostly padding, and many times the block's size.
+        is_flat = self.by_columns and m < _SHORT_COLUMN < n / _SHORT_COLUMN
+        is_thin = 0 < vectors.shape[1] <= fused.MOST_VECTORS
+        return is_thin and not is_flat and self._suits_tiles(vectors.dtype)
 
     def _goes_one_by_one(self, vectors: Array, shift: Array | None = None) -> bool:
         """Tell whether to multiply by one vector at a time, in double precision."""
         most = _ONE_BY_ONE_UP_TO if self._fuses(vectors) else _ONE_BY_ONE_WITHOUT_TILES
-        if self.adjustment is not UNADJUSTED:
+        if not self.adjustment.is_plain:
             most = 1
         as_reals = vectors.dtype.kind != "c" or (self.dtype.kind == "c" and not self.by_columns)
         return shift is None and as_reals and self.stored.size > 0 and 0 < vectors.shape[1] <= most
@@ -242,7 +249,7 @@ class CompiledDenseBlock(DenseBlock):
         b.flags.writeable = False  # one compiled version, with or without a right-hand side
         operands = b, np.ascontiguousarray(xt), run, high, low, squares
         tile = np.zeros((1, (256 if n < 8 else 512) + 8))
-        if self.adjustment is not UNADJUSTED:
+        if not self.adjustment.is_plain:
             from sketchla.kernels.dense.packing import adjusted_residual
 
             adjusted = self.adjustment.of(a)

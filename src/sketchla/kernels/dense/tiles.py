@@ -11,7 +11,9 @@ from sketchla.kernels.blas import has_contiguous_rows
 from sketchla.kernels.dense.adjustment import UNADJUSTED, Adjustment
 from sketchla.kernels.fused import LINE_BYTES, aligned
 
+#: Rows that a Gram matrix sums in registers before it adds them, in float64, to the result.
 _GRAM_ROWS = 256
+#: V and the sums come from the third-level cache once each is larger than this.
 _SWEPT_BYTES = 1 << 21
 #: Narrower blocks leave most of a tile empty; the packs of wider ones leave the cache.
 GRAM_COLUMNS = range(16, 700)
@@ -71,10 +73,8 @@ def add_gram(out: Array, a: Array, dtype: DType, adjustment: Adjustment = UNADJU
 
     tile, rows = _tile(dtype), _GRAM_ROWS
     width = tile.shape[1]
-    packs, turned = (
-        aligned(dtype, -(-len(out) // width), rows, width),
-        aligned(dtype, width, rows + 16),
-    )
+    packs = aligned(dtype, -(-len(out) // width), rows, width)
+    turned = aligned(dtype, width, rows + LINE_BYTES // dtype.itemsize)
     loops.add_gram(adjustment.of(a), packs, turned, tile, _next_lines(a[:rows]), out.T)
 
 
