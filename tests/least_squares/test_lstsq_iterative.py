@@ -116,6 +116,7 @@ def test_dependent_and_nearly_dependent_columns(shape, intercept, flaw, dtype):
 
 @pytest.mark.parametrize("kind", ["repeats", "indicators", "both"])
 @pytest.mark.parametrize("method", ["auto", "iterative"])
+@pytest.mark.usefixtures("one_thread")
 def test_common_null_spaces(kind, method):
     rng = np.random.default_rng(0)
     parts = [np.eye(200)[rng.permutation(3000) % 200] for _ in range(3)]

@@ -3,6 +3,7 @@
 import contextlib
 import os
 
+import large_sparse
 import numpy as np
 from conftest import large_paths
 from hypothesis import given, settings
@@ -97,3 +98,21 @@ def check_case(seed):
 @given(st.integers(0, 2**32))
 def test_random_problems_match_exact_arithmetic(seed):
     check_case(seed)
+
+
+def check_large_case(seed):
+    case, method = large_sparse.draw(seed), "auto" if seed % 3 else "iterative"
+    options = {"weights": case.weights, "ridge": case.ridge, "intercept": case.intercept}
+    try:
+        fit = sla.lstsq(case.A, case.b, method=method, **options)
+    except sla.ConvergenceError:
+        assert method != "auto"
+        return "refused"
+    large_sparse.check(case, fit)
+    return "solved"
+
+
+@settings(max_examples=CASES // 25)
+@given(st.integers(0, 2**32))
+def test_large_sparse_problems_match_a_reference(seed):
+    check_large_case(seed)

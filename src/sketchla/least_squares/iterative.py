@@ -22,8 +22,8 @@ from sketchla.linalg.conjugate_gradients import Form, Progress, conjugate_gradie
 from sketchla.linalg.small import projected_off
 from sketchla.rows.summaries import scale_columns
 
-#: The recurrence follows the true gradient until it has shrunk by about this much.
-REDUCTION = 1e-13
+# The recurrence follows the true gradient until it has shrunk by about this much.
+_REDUCTION = 1e-15
 # Two solutions that differ only in their rounding must agree to half the digits of their type.
 _DRIFT = {False: EPS**0.5, True: EPS32**0.5}
 
@@ -99,7 +99,7 @@ class IterativeSystem(TallSystem):
             self.solver.preconditioner,
             self.gradient * active,
             finished,
-            reduction=REDUCTION,
+            reduction=_REDUCTION,
             steps=self.product.steps_left + 1,
         )
         stalled = (best <= self.product.null_level) & (best > self._best_before / 8)

@@ -14,7 +14,7 @@ from sketchla.factors.methods import Direct, factor_design
 from sketchla.factors.null_space import NullSpace
 from sketchla.factors.rank import cleaned_null_space
 from sketchla.kernels.block import squared_norms
-from sketchla.least_squares.iterative import REDUCTION, NormalProduct
+from sketchla.least_squares.iterative import NormalProduct
 from sketchla.linalg.conjugate_gradients import Form, conjugate_gradients
 from sketchla.linalg.small import fixed_probes, projected_off, robust_svd
 from sketchla.rows.patterns import select_columns
@@ -25,8 +25,8 @@ LARGEST_NULLITY = 30
 _PROBES = 8, 8, LARGEST_NULLITY + 2
 # What is left of a probe along a null direction is above this, and along any other one below.
 _LEFT = 1e-3
-# Each polishing round gains this much, until an entry changes by less than the second figure.
-_POLISH, _SETTLED = 1e-7, 1e-12
+# What the first round gains, and what each later one does until the entries have settled.
+_FIRST, _POLISH, _SETTLED = 1e-12, 1e-7, 1e-12
 # The most centred columns that are factored to look for directions of rounding.
 _MOST_CENTRED = 2000
 # Conjugate gradients meet a direction weaker than this last, and so recognise it by themselves.
@@ -81,7 +81,7 @@ def probe_null_space(design: Design, P: Form, deflated: Array, steps: int) -> tu
     z = fixed_probes(len(filled), _PROBES[-1]).astype(design.dtype) * filled[:, None]
     z = projected_off(deflated, z)
     for index, count in enumerate(_PROBES):
-        z[:, :count] = minimised(z[:, :count], REDUCTION)
+        z[:, :count] = minimised(z[:, :count], _FIRST)
         if (basis := span(z[:, :count])).shape[1] <= count - 2:
             break
         # A probe's squared norm is now about the nullity.

@@ -76,18 +76,16 @@ def numbers_in(objects: Array, name: str, column: object = None) -> Array:
 
 
 def dropped_from(stored: Array, rounded: Array) -> Array | None:
-    """Return what rounding took from the integers among the stored entries, or None if nothing."""
+    """Return what rounding took from the stored integers, or None if none is large enough."""
     if not (stored.dtype.kind == "O" or is_wide_integer(stored.dtype)):
         return None
     large = np.abs(rounded) >= EXACT_INTEGERS
     if not large.any():
         return None
     dropped = np.zeros(stored.shape)
-    if stored.dtype.kind == "O":
-        dropped[large] = [
-            int(value) - int(float(value)) if isinstance(value, numbers.Integral) else 0
-            for value in stored[large]
-        ]
-    else:
+    if stored.dtype.kind != "O":
         dropped[large] = cast_remainders(stored[large])
-    return dropped if dropped.any() else None
+        return dropped
+    large[large] = [isinstance(value, numbers.Integral) for value in stored[large]]
+    dropped[large] = [int(value) - int(float(value)) for value in stored[large]]
+    return dropped if large.any() else None

@@ -60,7 +60,7 @@ def _from_array(array: Array, name: str) -> Rows:
     stored = array[:, None] if array.ndim == 1 else array[:]
     rows = ArrayRows(numbers_in(stored, name) if array.dtype.kind == "O" else stored, name)
     if array.dtype.kind == "O" and (dropped := dropped_from(stored, rows.array)) is not None:
-        rows.dropped, rows.wide_integers = dropped, np.asarray(dropped.any(axis=0))
+        rows.dropped, rows.wide_integers = dropped, True
     rows.is_vector = array.ndim == 1
     return rows
 

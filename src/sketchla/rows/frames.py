@@ -30,14 +30,13 @@ def _from_columns(columns: Sequence[Array], titles: Sequence[Any], m: int, name:
     dtype = working_dtype(np.result_type(*types, FLOAT32), name) if has_floats else FLOAT64
     rows = ArrayRows(np.empty((m, len(columns)), dtype, order="F"), name)
     rows.stored_eps = np.array([stored_rounding(column.dtype) for column in numeric])
+    is_wide = np.zeros(len(columns), bool)
     for j, column in enumerate(columns):
         rows.array[:, j] = numeric[j]
         if (dropped := dropped_from(column, rows.array[:, j])) is not None:
             if rows.dropped is None:
-                rows.dropped = np.zeros(rows.shape, order="F")
-            rows.dropped[:, j] = dropped
-    if rows.dropped is not None:
-        rows.wide_integers = np.asarray(rows.dropped.any(axis=0))
+                rows.dropped, rows.wide_integers = np.zeros(rows.shape, order="F"), is_wide
+            rows.dropped[:, j], is_wide[j] = dropped, True
     return rows
 
 
