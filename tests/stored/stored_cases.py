@@ -243,6 +243,17 @@ def results():
     answers = {"x": reference(TALL, Y[:12])[0], "exact": True}
     yield "sketched fit", ("result", sla.sketch_and_solve(TALL, Y[:12], eps=0.1), answers)
     yield "error", ("error", sla.ConvergenceError("why"), {})
+    if hasattr(sla, "svd"):
+        values = np.linalg.svd(TALL, compute_uv=False)[:2]
+        yield "svd", ("result", sla.svd(TALL, 2, rng=0), {"s": values})
+        yield "eigh", ("result", sla.eigh(TALL.T @ TALL, 2, rng=0), {"values": values**2})
+        left, values, _ = np.linalg.svd((X - X.mean(axis=0)) / X.std(axis=0, ddof=1), False)
+        scores = left[:5, :2] * values[:2]
+        yield "pca", ("pca", sla.pca(X, 2, scale=True, rng=0), {"sizes": abs(scores)})
+
+
+def check_pca(result, sizes):
+    assert_allclose(abs(result.transform(X[:5])), sizes, rtol=1e-9)
 
 
 def check_error(error):
