@@ -14,6 +14,9 @@ from sketchla.kernels.sparse.block import SparseBlock
 _RUN_ROWS, _MOST_LINES = 32, 4
 #: A larger group of vectors, with its sums, slows each thread more than another read of A would.
 _GROUP_BYTES = 3 << 20
+#: With fewer entries in a row and more vectors than this, writing A·V is most of the work, and
+#: SciPy does that with less copying.
+_SHORT_ROWS, _MOST_FOR_SHORT_ROWS = 32, 16
 
 
 @falls_back
@@ -80,7 +83,10 @@ class CompiledSparseBlock(SparseBlock):
         return is_real and vectors.shape[1] > (shift is None) and 0 not in self.shape
 
     def times(self, matrix: Array, *, upper: bool = False, shift: Array | None = None) -> Block:
-        if matrix.shape[1] > fused.MOST_VECTORS or not self._fuses(matrix, shift):
+        has_short_rows = self.data.nnz < _SHORT_ROWS * self.shape[0]
+        suits_scipy = has_short_rows and shift is None and matrix.dtype == FLOAT64
+        most = _MOST_FOR_SHORT_ROWS if suits_scipy else fused.MOST_VECTORS
+        if matrix.shape[1] > most or not self._fuses(matrix, shift):
             return super().times(matrix, upper=upper, shift=shift)
         return self._dense_kind(self._fused(shift, matrix, None, None, adjoint=False)[0])
 
