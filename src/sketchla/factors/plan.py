@@ -15,7 +15,7 @@ from sketchla.rows.patterns import disjoint_columns, select_columns
 # Entries in each column of a sketch, and in that of a second attempt.
 _NNZ, _SAFER_NNZ = 4, 16
 # Digits that refinement must gain from a sketch's first solution, by QR and by Cholesky.
-_DIGITS = {False: 11, True: 16}
+_DIGITS = {False: 12, True: 16}
 # The most entries in a sketch that is larger than it needs to be.
 _LARGEST_SKETCH = 1 << 25
 # Up to this guess at the condition, a sketch is factored by Cholesky.

@@ -36,8 +36,8 @@ def reference_norm(largest: float, rows: Rows) -> float:
 
 def target_errors(dtype: DType, norm: float, cond: float) -> tuple[float, float]:
     """Return the backward error to stop at, and the most to accept, for a solution of this type."""
-    # Householder QR typically changes each column by about two eps.
-    aim = max(LIMIT / 2 / norm, LIMIT / 8)
+    # Like Householder QR, change no column by more than a few eps, as far as rounding allows.
+    aim = min(max(2 * LIMIT / norm, LIMIT / 8), LIMIT / 2)
     if is_single(dtype):
         # The arithmetic is double, so a weak direction can have all the digits that x will hold.
         aim = max(aim, EPS32 / cond)
