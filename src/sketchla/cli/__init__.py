@@ -15,6 +15,7 @@ from sketchla.cli.lstsq import lstsq
 from sketchla.cli.matmul import matmul
 from sketchla.cli.report import warn
 from sketchla.cli.subspace import leverage, sample, sketch
+from sketchla.tables.wording import in_shell
 
 __all__ = ["main"]
 
@@ -35,6 +36,7 @@ class _OneLineErrors(click.Group):
             sys.stdout.reconfigure(errors="backslashreplace")
         # Treating `kill` as Ctrl-C removes the temporary files, which can be very large.
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        wording = in_shell.set(True)
         try:
             return super().main(*args, **{**options, "standalone_mode": False})
         except click.exceptions.NoArgsIsHelpError as error:
@@ -51,6 +53,7 @@ class _OneLineErrors(click.Group):
         except _REFUSALS as error:
             _fail(str(error) or "out of memory")
         finally:
+            in_shell.reset(wording)
             signal.signal(signal.SIGTERM, before)
 
 

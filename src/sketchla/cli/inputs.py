@@ -2,8 +2,8 @@
 
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import click
 import numpy as np
@@ -14,44 +14,35 @@ from sketchla.cli.matrix_market import read_matrix_market
 from sketchla.cli.reduced import Reduced, read_note
 from sketchla.rows import as_rows
 from sketchla.rows.scratch import Scratch
+from sketchla.tables.cells import Header
 from sketchla.tables.columns import Roles, assign_roles
 from sketchla.tables.data import Data
-from sketchla.tables.database import database
 from sketchla.tables.files import Kind, kind_of, unzipped
-from sketchla.tables.load import load_table
+from sketchla.tables.read import read_file
 from sketchla.tables.settings import MARKS, Dialect, Selection
-from sketchla.tables.sources import parquet_source, text_source
+from sketchla.tables.table import Table
 
 
-def _read_table(
-    path: Path,
-    kind: Kind,
-    name: str,
-    dialect: Dialect,
-    selection: Selection,
-    whole: bool,
-    scratch: Path,
-) -> Data:
-    progress = report.on_terminal()
-    how: dict[str, Any] = {"name": name, "scratch": scratch, "progress": progress}
-    with database(path, scratch) as db:
-        if kind == "parquet":
-            source = parquet_source(db, path, scratch)
-        else:
-            source = text_source(path, dialect, scratch, progress)
-        is_marked = source.names[0] in MARKS
-        if not is_marked and read_note(path, kind) is None:
-            roles = assign_roles(source, selection)
-            return load_table(db, source, roles, dialect, selection, whole=whole, **how)
-        roles = Roles(list(range(len(source.names))), [], [], [])
-        bare = Selection(drop_missing=selection.drop_missing)
-        table = load_table(db, source, roles, dialect, bare, whole=True, **how)
-    matrix = table.rows.dense(FLOAT64)
-    reduced = (
-        Reduced.from_table(matrix, table.names) if is_marked else Reduced(matrix, (), None, False)
-    )
-    data = reduced.data(path, name, selection, whole)
-    return replace(data, kept=table.kept, dropped=table.dropped, notes=table.notes)
+def _is_reduced(header: Header, kind: Kind) -> bool:
+    return header.names[0] in MARKS or read_note(Path(header.path), kind) is not None
+
+
+def _choose(kind: Kind, selection: Selection, header: Header) -> tuple[Roles, Selection]:
+    """A sample or a sketch is read whole, as a bare matrix."""
+    if _is_reduced(header, kind):
+        return Roles(list(range(len(header.names)))), Selection(drop_missing=selection.drop_missing)
+    return assign_roles(header, selection), selection
+
+
+def _as_reduced(table: Table, name: str, selection: Selection, whole: bool) -> Data:
+    stored = table.data(name, whole=True)
+    matrix = stored.rows.dense(FLOAT64)
+    if table.header.names[0] in MARKS:
+        reduced = Reduced.from_table(matrix, stored.names)
+    else:
+        reduced = Reduced(matrix, (), None, False)
+    data = reduced.data(Path(table.header.path), name, selection, whole)
+    return replace(data, kept=stored.kept, dropped=stored.dropped, notes=stored.notes)
 
 
 def _read_matrix(
@@ -78,6 +69,29 @@ def _read_matrix(
     return Data(rows, intercept=bool(selection.intercept))
 
 
+def read_any(
+    path: Path, name: str, dialect: Dialect, selection: Selection, *, whole: bool = False
+) -> Table | Data:
+    """Read a table of observations as such, and any other file as the matrix called `name`."""
+    kind, scratch = kind_of(path), Scratch()
+    # Rows may be read from the folder until the command ends.
+    click.get_current_context().call_on_close(lambda: shutil.rmtree(scratch.path, True))
+    if kind not in ("text", "parquet"):
+        with scratch.writing(str(path)):
+            return _read_matrix(path, kind, name, dialect, selection, whole, scratch.path)
+    choose = partial(_choose, kind, selection)
+    table = read_file(path, kind == "parquet", choose, dialect, scratch, report.on_terminal())
+    return _as_reduced(table, name, selection, whole) if _is_reduced(table.header, kind) else table
+
+
+def as_data(found: Table | Data, name: str, *, whole: bool = False) -> Data:
+    """Return what `read_any` found as a matrix, and tell the user how it was read."""
+    data = found.data(name, whole) if isinstance(found, Table) else found
+    for note in data.notes:
+        report.warn(note)
+    return data
+
+
 def read(
     path: Path,
     name: str,
@@ -87,13 +101,5 @@ def read(
     whole: bool = False,
 ) -> Data:
     """Read the matrix that messages call `name`; see `Data` for `whole`."""
-    kind = kind_of(path)
-    reader = _read_table if kind in ("text", "parquet") else _read_matrix
-    scratch = Scratch()
-    # Rows may be read from the folder until the command ends.
-    click.get_current_context().call_on_close(lambda: shutil.rmtree(scratch.path, True))
-    with scratch.writing(str(path)):
-        data = reader(path, kind, name, dialect, selection or Selection(), whole, scratch.path)
-    for note in data.notes:
-        report.warn(note)
-    return data
+    found = read_any(path, name, dialect, selection or Selection(), whole=whole)
+    return as_data(found, name, whole=whole)

@@ -99,6 +99,7 @@ _FEATURES = click.option(
     "--features",
     metavar="NAMES",
     multiple=True,
+    callback=lambda _, __, names: names or None,
     help="Numeric columns, with commas between.  [default: all the others]",
 )
 _DROP_MISSING = click.option(

@@ -18,11 +18,11 @@ from sketchla._types import Array
 from sketchla.cli.outputs import TABLES, Outputs, original_text
 from sketchla.rows import as_rows
 from sketchla.rows.npy import read_npy_header
+from sketchla.tables.cells import Header
 from sketchla.tables.columns import assign_roles
 from sketchla.tables.data import Data
 from sketchla.tables.files import opened
 from sketchla.tables.settings import INTERCEPT, MARKS, NOTE, Selection
-from sketchla.tables.sources import Source
 from sketchla.tables.wording import quoted
 
 
@@ -120,8 +120,8 @@ class Reduced:
         matrix = self.matrix.reshape(len(self.matrix), -1)
         names = self.names or tuple(str(j + 1) for j in range(matrix.shape[1]))
         indicators = [j for text in selection.categorical for j in self._indicators(path, text)]
-        source = Source(path, "", list(names), has_header=bool(self.names))
-        roles = assign_roles(source, replace(selection, categorical=()))
+        header = Header(path, list(names), has_names=bool(self.names))
+        roles = assign_roles(header, replace(selection, categorical=()))
         features = list(dict.fromkeys(roles.features + indicators))
         return replace(self, matrix=matrix, names=names), features, roles.target
 

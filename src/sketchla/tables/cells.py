@@ -1,140 +1,75 @@
-"""How the text of a cell becomes a number or a level, and what to say when it cannot."""
+"""What every reader of tables offers."""
 
-import re
-import shlex
-import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 
-from sketchla.tables.database import Kind, literal
-from sketchla.tables.settings import PADDING, Dialect, Selection
-from sketchla.tables.wording import quoted
+from sketchla._types import EPS, Array
+from sketchla.tables.settings import Dialect
 
-# DuckDB would take 2023_01, +-1 and nan(1) for numbers. Of all that it takes, only NaN has an A.
-_NOT_IN_NUMBERS = ("_", "+-", "a", "A")
-
-
-def _trimmed(cell: str) -> str:
-    return f"trim({cell}, '{PADDING}')"
+#: A row's misfit: too few cells, too many, or the mark that ends a text table.
+SHORT, LONG, END = -1, 1, 2
+#: The code of a missing label.
+NO_LEVEL = -1
 
 
-def _folded(cell: str) -> str:
-    # Upper case comes first, since a letter such as Σ has two small forms.
-    return f"lower(upper(nfc_normalize({_trimmed(cell)})))"
+@dataclass(frozen=True)
+class Header:
+    """The columns of a table."""
+
+    #: What messages call the table: a file's path, or the argument that holds a frame.
+    path: Path | str
+    #: The columns' names, which are their numbers if a file has none.
+    names: list[str]
+    has_names: bool = True
+    #: Columns that label the rows, and so are not features unless they are asked for.
+    index: set[int] = field(default_factory=set)
+    #: What the user should be told about how the file was read.
+    notes: tuple[str, ...] = ()
+
+    @property
+    def is_file(self) -> bool:
+        """Whether the table was saved, and so may have a footer and columns known by number."""
+        return isinstance(self.path, Path)
 
 
-def _cast(text: str) -> str:
-    for part in _NOT_IN_NUMBERS:
-        text = f"replace({text}, '{part}', '?')"
-    return f"try_cast({text} AS DOUBLE)"
+class Cells(ABC):
+    """Some columns of a table. Methods take their positions in the header, and rows from 0."""
 
+    header: Header
+    #: How many rows there are.
+    count: int
+    dialect = Dialect()
 
-def _ungrouped(cell: str, dialect: Dialect) -> str:
-    """Return SQL for some text without its padding and the marks between groups of digits."""
-    text = f"replace({_trimmed(cell)}, '−', '-')"
-    if not dialect.thousands:
-        return text
-    grouped, mark = literal(grouped_pattern(dialect)), literal(_group_mark(dialect.thousands))
-    return f"""CASE WHEN regexp_full_match({text}, {grouped})
-        THEN regexp_replace({text}, {mark}, '', 'g') ELSE {text} END"""
+    @abstractmethod
+    def fetch_numbers(self, columns: Sequence[int], start: int, out: Array) -> None:
+        """Fill a row of `out` for each column: NaN where missing, and infinite where no number."""
 
+    def fetch_remainders(self, columns: Sequence[int], start: int, out: Array) -> None:
+        """Fill a row of `out` for each column with what rounding to a double took from integers."""
+        out[:] = 0
 
-def _parsed(cell: str, dialect: Dialect) -> str:
-    """Return SQL for the number that some text spells, or NULL."""
-    text = _ungrouped(cell, dialect)
-    if dialect.decimal_comma:
-        return _cast(f"translate({text}, ',.', '.,')")
-    # Most cells need no cleaning, and are cast without a copy.
-    odd = f"regexp_matches({cell}, '{'|'.join(map(re.escape, _NOT_IN_NUMBERS))}')"
-    return f"coalesce(CASE WHEN NOT ({odd}) THEN try_cast({cell} AS DOUBLE) END, {_cast(text)})"
+    @abstractmethod
+    def levels(self, j: int, ordered: bool) -> Array:
+        """Give codes to a column's distinct labels, and return the label of each code."""
 
+    @abstractmethod
+    def fetch_codes(self, columns: Sequence[int], start: int, out: Array) -> None:
+        """Fill a row of `out` for each column with the codes that `levels` gave, or NO_LEVEL."""
 
-def integer_sql(cell: str, dialect: Dialect) -> str:
-    """Return SQL for the exact integer in a cell, or NULL if it is not written as one."""
-    text = _ungrouped(f"{cell}::VARCHAR", dialect)
-    return rf"CASE WHEN regexp_full_match({text}, '[-+]?\d+') THEN try_cast({text} AS HUGEINT) END"
+    @abstractmethod
+    def is_empty(self, j: int) -> bool:
+        """Tell whether every value of a column is missing."""
 
+    def misfits(self, start: int, stop: int) -> Array | None:
+        """Return SHORT, LONG or 0 for each row, or None if all have the right length."""
+        return None
 
-def _group_mark(thousands: str) -> str:
-    return {" ": "[ \u00a0\u202f]", "'": "['’]"}.get(thousands, re.escape(thousands))
+    def text(self, row: int, j: int) -> str:
+        """Return a cell as it is written, for a message."""
+        return ""
 
-
-def grouped_pattern(dialect: Dialect) -> str:
-    """Return the pattern of grouped digits. Only whole groups count, so 1,5 is never 15."""
-    mark = _group_mark(dialect.thousands or "")
-    return rf"[-+]?[1-9]\d{{0,2}}({mark}\d{{3}})+({decimal_mark(dialect)}\d*)?"
-
-
-def decimal_mark(dialect: Dialect) -> str:
-    """Return the pattern of the decimal mark."""
-    return "," if dialect.decimal_comma else r"\."
-
-
-def value_sql(cell: str, kind: Kind, dialect: Dialect) -> str:
-    """Return SQL for the number in a cell, or NULL, whether or not it marks a missing value."""
-    return _parsed(cell, dialect) if kind == "VARCHAR" else f"try_cast({cell} AS {kind})"
-
-
-def _is_marker(text: str, dialect: Dialect) -> str:
-    markers = ", ".join(_folded(literal(marker)) for marker in dialect.markers)
-    return f"({text} IS NULL OR {_folded(text)} IN ({markers}))"
-
-
-def _equals_marker(value: str, kind: Kind, dialect: Dialect) -> str:
-    """Match by value: -999 also stands for -999.0, and -999.9 for the FLOAT nearest to it."""
-    precision = "FLOAT" if kind == "FLOAT" else "DOUBLE"
-    numbers = ["'nan'", *(_parsed(literal(marker), dialect) for marker in dialect.missing)]
-    return f"{value} IN ({', '.join(f'try_cast({number} AS {precision})' for number in numbers)})"
-
-
-def level_sql(text: str, kind: Kind, dialect: Dialect) -> str:
-    """Return SQL for the level that a cell's text names, which is NULL if the value is missing."""
-    equal = _equals_marker(value_sql(text, kind, dialect), kind, dialect)
-    return f"""CASE WHEN {_is_marker(text, dialect)} OR {equal} THEN NULL
-        ELSE nfc_normalize({_trimmed(text)}) END"""
-
-
-def number_sql(cell: str, kind: Kind, dialect: Dialect) -> str:
-    """Return SQL for a cell's value: NaN if it is missing, and infinite if it is not a number."""
-    value = value_sql(cell, kind, dialect)
-    missing = _is_marker(cell, dialect) if kind == "VARCHAR" else "false"
-    number = f"coalesce({value}, CASE WHEN {missing} THEN 'nan' ELSE 'inf' END::DOUBLE)"
-    marked = f" OR {_equals_marker(value, kind, dialect)}" if dialect.missing else ""
-    # Outside a CASE, DuckDB would compute the parts that repeat for every cell, needed or not.
-    return f"CASE WHEN {cell} IS NULL{marked} THEN 'nan'::DOUBLE ELSE {number} END"
-
-
-def missing_option(text: str) -> str:
-    """Return the option that declares some text a missing value."""
-    return f"--missing {shlex.quote(text.strip())}" if len(text) < 30 else "--missing"
-
-
-def missing_advice(text: str | None, selection: Selection) -> str:
-    """Say what to do about a missing value."""
-    shown = f" ({quoted(text)})" if text and text.strip() else ""
-    if selection.drop_missing is None:
-        return f"the value is missing{shown}; fill it in"
-    return f"the value is missing{shown}; fill it in, or leave such rows out with --drop-missing"
-
-
-def number_advice(text: str, dialect: Dialect, otherwise: str) -> str:
-    """Say why a cell is not a number, and what would help. `otherwise` is for ordinary text."""
-    bare = text.strip().lstrip("+-−")
-    if re.fullmatch(r"inf(inity)?|[\d.]+e\+?\d{3,}", bare, re.I):
-        return f"{quoted(text)} is not finite; if it means no value, add {missing_option(text)}"
-    # These are values, so --missing would be bad advice.
-    if re.fullmatch(r"\(\d[\d.,]*\)|\d[\d.,]*-", bare):
-        advice = "if it is negative, write it with a leading minus sign"
-    elif not bare.isascii() and re.fullmatch(r"[-+]?[\d.]+", unicodedata.normalize("NFKC", bare)):
-        advice = "write it with plain ASCII digits"
-    elif dialect.decimal_comma and re.fullmatch(r"\d*\.\d+", bare):
-        advice = "drop --decimal-comma, or if points group thousands, add --thousands ."
-    elif re.fullmatch(r"[1-9]\d{0,2},\d{3}", bare):
-        advice = "use --decimal-comma or --thousands , to say what the comma means"
-    elif re.fullmatch(r"\d*,\d+([eE][-+]?\d+)?", bare):
-        advice = "for decimal commas, use --decimal-comma"
-    elif found := re.fullmatch(r"\d{1,3}(([.,'\s])\d{3})+([.,]\d*)?", bare):
-        mark = {",": ",", ".": ".", "'": '"\'"'}.get(found[2], "space")
-        comma = found[2] == "." or (found[3] or "").startswith(",")
-        advice = f"for grouped digits, use --thousands {mark}" + " --decimal-comma" * comma
-    else:
-        advice = otherwise
-    return f"{quoted(text)} is not a number; {advice}"
+    def rounding(self, j: int) -> float:
+        """Return the relative rounding of a column's numbers as they are stored."""
+        return EPS

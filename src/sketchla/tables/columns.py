@@ -1,28 +1,34 @@
 """From the names that the user typed to the columns of a table."""
 
-import difflib
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from sketchla.tables.cells import Header
 from sketchla.tables.settings import Selection
-from sketchla.tables.sources import Source
-from sketchla.tables.wording import quoted
+from sketchla.tables.wording import option, quoted
 
 
 @dataclass(frozen=True)
 class Roles:
-    """The positions of the columns in each role. The last two have one column or none."""
+    """The positions of the columns in each role. There is at most one target and one of weights."""
 
     features: list[int]
-    categories: list[int]
-    target: list[int]
-    weights: list[int]
+    categories: list[int] = field(default_factory=list)
+    target: list[int] = field(default_factory=list)
+    weights: list[int] = field(default_factory=list)
+    absorbed: list[int] = field(default_factory=list)
+    clusters: list[int] = field(default_factory=list)
 
     @property
     def numbers(self) -> list[int]:
         """The columns that must hold numbers."""
         return self.features + self.target + self.weights
+
+    @property
+    def labels(self) -> list[int]:
+        """The columns of labels, each once, the categories first."""
+        return list(dict.fromkeys(self.categories + self.absorbed + self.clusters))
 
 
 def _key(name: str) -> str:
@@ -30,51 +36,63 @@ def _key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().removeprefix("# ").split())
 
 
-def _matches(source: Source, name: str) -> list[int]:
-    exact = [j for j, other in enumerate(source.names) if other == name.strip()]
-    return exact or [j for j, other in enumerate(source.names) if _key(other) == _key(name)]
+def _matches(header: Header, name: str) -> list[int]:
+    exact = [j for j, other in enumerate(header.names) if other == name]
+    exact = exact or [j for j, other in enumerate(header.names) if other == name.strip()]
+    return exact or [j for j, other in enumerate(header.names) if _key(other) == _key(name)]
 
 
-def _find(source: Source, name: str) -> int:
-    found, names = _matches(source, name), source.names
+def _find(header: Header, name: str) -> int:
+    found, names = _matches(header, name), header.names
     if len(found) > 1:
         numbers = " and ".join(str(j + 1) for j in found)
+        advice = "give a number instead" if header.is_file else "rename them"
         raise ValueError(
-            f"{source.path}: columns {numbers} are all called {quoted(name)}; give a number instead"
+            f"{header.path}: columns {numbers} are all called {quoted(name)}; {advice}"
         )
     if found:
         return found[0]
-    if name.strip().isdecimal() and 1 <= int(name) <= len(names):
+    if header.is_file and name.strip().isdecimal() and 1 <= int(name) <= len(names):
         return int(name) - 1
-    if not source.has_header:
-        advice = f"its first row looks like data, so use numbers, 1 to {len(names)}, or --header"
+    import difflib
+
+    if not header.has_names:
+        advice = (
+            f"its first row looks like data, so use numbers, 1 to {len(names)}, "
+            f"or {option('header', True)}"
+        )
     elif close := difflib.get_close_matches(name, names, 1):
         advice = f"did you mean {quoted(close[0])}?"
     else:
         advice = f"it has {', '.join(map(quoted, names[:20]))}{', ...' * (len(names) > 20)}"
-    raise ValueError(f"{source.path} has no column {quoted(name)}; {advice}")
+    raise ValueError(f"{header.path} has no column {quoted(name)}; {advice}")
 
 
-def _find_all(source: Source, lists: Iterable[str]) -> list[int]:
+def _find_all(header: Header, lists: Iterable[str]) -> list[int]:
     # A name that holds a comma is taken whole.
-    groups = ([text] if _matches(source, text) else text.split(",") for text in lists)
-    return [_find(source, name) for group in groups for name in group if name.strip()]
+    groups = ([text] if _matches(header, text) else text.split(",") for text in lists)
+    found = (_find(header, name) for group in groups for name in group if name.strip())
+    return list(dict.fromkeys(found))
 
 
-def assign_roles(source: Source, selection: Selection) -> Roles:
+def assign_roles(header: Header, selection: Selection) -> Roles:
     """Find the named columns. By default the features are all that have no other role."""
-    target = [_find(source, selection.target)] if selection.target else []
-    weights = [_find(source, selection.weights)] if selection.weights else []
-    categories = list(dict.fromkeys(_find_all(source, selection.categorical)))
-    if selection.features:
-        features = _find_all(source, selection.features)
+    target = [] if selection.target is None else [_find(header, selection.target)]
+    weights = [_find(header, selection.weights)] if selection.weights else []
+    categories = _find_all(header, selection.categorical)
+    absorbed, clusters = _find_all(header, selection.absorb), _find_all(header, selection.cluster)
+    if selection.features is None:
+        taken = {*target, *weights, *absorbed, *clusters, *header.index}
+        features = [j for j in range(len(header.names)) if j not in taken]
     else:
-        taken = {*target, *weights, *source.index}
-        features = [j for j in range(len(source.names)) if j not in taken]
-    features = [j for j in dict.fromkeys(features) if j not in categories]
-    if target and target[0] in features + categories:
-        name = quoted(source.names[target[0]])
-        raise ValueError(f"{name} is the target, so it cannot also be a feature; leave it out")
-    if not (features or categories or target):
-        raise ValueError(f"{source.path} has no column to use; name some with --features")
-    return Roles(features, categories, target, weights)
+        features = _find_all(header, selection.features)
+    features = [j for j in features if j not in categories]
+    if target and target[0] in features + categories + absorbed:
+        name = quoted(header.names[target[0]])
+        role = "absorbed" if target[0] in absorbed else "a feature"
+        raise ValueError(f"{name} is the target, so it cannot also be {role}; leave it out")
+    if len(clusters) > 2:
+        raise ValueError(f"{option('cluster')} names {len(clusters)} columns; give one or two")
+    if not (features or categories or target or absorbed):
+        raise ValueError(f"{header.path} has no column to use; name some with {option('features')}")
+    return Roles(features, categories, target, weights, absorbed, clusters)

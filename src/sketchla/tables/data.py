@@ -1,4 +1,4 @@
-"""What reading a file gives."""
+"""The matrices that a table or a matrix file gives."""
 
 from dataclasses import dataclass
 
@@ -32,6 +32,8 @@ class Data:
     dropped: int = 0
     #: The level that each category leaves out.
     baselines: tuple[str, ...] = ()
+    #: The levels of each category, any baseline first.
+    levels: tuple[Array, ...] = ()
     #: What the user should be told about how the file was read.
     notes: tuple[str, ...] = ()
 

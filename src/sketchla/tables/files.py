@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, Literal
 
+from sketchla.tables.wording import option
+
 Kind = Literal["npy", "npz", "mtx", "parquet", "text"]
 _SIGNATURES: dict[bytes, Kind] = {b"\x93NUMPY": "npy", b"PK\x03\x04": "npz", b"PAR1": "parquet"}
 #: Formats that are not read, each with what it is and the way out.
@@ -41,7 +43,7 @@ def opened(path: Path, encoding: str | None = None) -> Iterator[IO[Any]]:
     except UnicodeError as error:
         raise ValueError(
             f"{path} is not {str(encoding).removesuffix('-sig')} text, nor a format that sketchla "
-            "reads; if it is text, name its --encoding, such as cp1252 or utf-16"
+            f"reads; if it is text, name its {option('encoding')}, such as cp1252 or utf-16"
         ) from error
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sketchla.tables.lines import split
 from sketchla.tables.settings import MARKS, NOTE, Dialect
-from sketchla.tables.wording import quoted
+from sketchla.tables.wording import option, quoted
 
 # Commas come after tabs and semicolons, since a tie means that they are decimal commas.
 _DELIMITERS = "\t;,|"
@@ -88,7 +88,8 @@ def _has_header(path: Path, first: list[str], rest: list[list[str]], dialect: Di
     if doubtful or (any(is_number) and not all(is_number)):
         raise ValueError(
             f"{path}: the first row, {quoted(', '.join(first))}, could be names or data; "
-            "say --header or --no-header, or --skip-rows if it is a title"
+            f"say {option('header', True)} or {option('header', False)}, "
+            f"or {option('skip_rows')} if it is a title"
         )
     return not any(is_number) and any(map(telling, first))
 
@@ -159,8 +160,9 @@ class _Head:
         raise ValueError(
             f"{path}: line {skipped + self.rows[0][0]}, "
             f"{quoted(', '.join(filter(None, rows[0])))}, fills {_filled(rows[0])} of the table's "
-            f"{self.usual} columns; if it is a title, use --skip-rows "
-            f"{skipped + self.rows[start][0] - 1}, and if numbers hold commas, --decimal-comma"
+            f"{self.usual} columns; if it is a title, use "
+            f"{option('skip_rows', skipped + self.rows[start][0] - 1)}, "
+            f"and if numbers hold commas, {option('decimal_comma', True)}"
         )
 
     def _is_surely_title(self, cells: list[str]) -> bool:
@@ -206,7 +208,7 @@ def find_layout(path: Path, lines: list[str], skipped: int, dialect: Dialect) ->
         delimiter = dialect.delimiter or (hint[1] if hint else _delimiter(body, dialect))
         head = _Head(body, delimiter, dialect)
         if not head.rows:
-            after = " after --skip-rows" * bool(dialect.skip_rows)
+            after = f" after {option('skip_rows', dialect.skip_rows)}" * bool(dialect.skip_rows)
             raise ValueError(f"{path} has no rows{after}; export it again")
         titles = head.title_rows(path, skipped)
         rows, above = head.rows[titles:], head.rows[titles - 1][0] if titles else len(comments)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from sketchla.tables.cells import decimal_mark, grouped_pattern
+from sketchla.tables.cell_sql import decimal_mark, grouped_pattern
 from sketchla.tables.settings import PADDING, Dialect
 
 _POINT = [Dialect(thousands=mark) for mark in (None, ",", " ", "'")]

@@ -1,7 +1,9 @@
 """What the user says about a table: how it is written, and which columns matter."""
 
 from dataclasses import dataclass
-from functools import cached_property
+
+from sketchla._cached import cached
+from sketchla.tables.wording import option
 
 MISSING = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "-NaN", "NULL")
 #: What may stand around a cell without being part of it.
@@ -32,7 +34,8 @@ class Dialect:
         if self.thousands == ("," if self.decimal_comma else "."):
             change = "drop" if self.decimal_comma else "add"
             raise ValueError(
-                f"--thousands {self.thousands} is also the decimal mark; {change} --decimal-comma"
+                f"{option('thousands', self.thousands)} is also the decimal mark; "
+                f"{change} {option('decimal_comma', True)}"
             )
 
     @property
@@ -40,7 +43,7 @@ class Dialect:
         """The spellings of a missing value."""
         return ("", *self.missing) if self.missing else MISSING
 
-    @cached_property
+    @cached
     def folded_markers(self) -> set[str]:
         """The same, for comparing in any letter case."""
         return {marker.strip().casefold() for marker in self.markers}
@@ -51,8 +54,11 @@ class Selection:
     """The columns of a model, as the user typed them. A list may hold commas."""
 
     target: str | None = None
-    features: tuple[str, ...] = ()
+    #: None takes every column that has no other role.
+    features: tuple[str, ...] | None = None
     categorical: tuple[str, ...] = ()
+    absorb: tuple[str, ...] = ()
+    cluster: tuple[str, ...] = ()
     weights: str | None = None
     intercept: bool | None = None
     #: None where rows must match those of another file, so that none can be dropped.
@@ -63,7 +69,8 @@ class Selection:
     @property
     def names_columns(self) -> bool:
         """Whether the table is a data set rather than a bare matrix."""
-        return bool(self.target or self.features or self.categorical or self.weights)
+        named = self.features or self.categorical or self.absorb or self.cluster or self.weights
+        return bool(self.target or named)
 
     @property
     def has_intercept(self) -> bool | None:

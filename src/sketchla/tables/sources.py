@@ -12,22 +12,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
+from sketchla.tables.cells import END, LONG, SHORT, Header
 from sketchla.tables.database import Kind, literal
 from sketchla.tables.files import opened, unzipped
-from sketchla.tables.layout import find_layout, is_comment
+from sketchla.tables.layout import Layout, find_layout, is_comment
 from sketchla.tables.lines import split, unpadded, without_spare_separators
 from sketchla.tables.settings import PADDING, Dialect
-from sketchla.tables.wording import quoted
-
-#: A row's misfit: too few cells, too many, or the mark that ends a text table.
-SHORT, LONG, END = -1, 1, 2
+from sketchla.tables.wording import option, quoted
 
 #: The lines from which the layout is worked out, without and with comments and empty lines.
 _HEAD_LINES, _LONGEST_HEAD = 200, 20_000
 #: DuckDB takes a run of empty lines for one long line, so longer runs than this are broken up.
 _EMPTY_RUN = "\n" * 1000
 #: The characters at a file's end that are searched for a row of totals.
-_ENDING = 20_000
+ENDING = 20_000
 _END_MARK = "sketchlaendoftable"
 _INDEX = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__")
 _TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|average|mean):?", re.I)
@@ -38,29 +36,23 @@ _NUMERIC_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|D
 class Source:
     """A table that SQL can read."""
 
-    path: Path
+    header: Header
     #: What follows FROM.
     relation: str
-    #: The columns' names, which are their numbers if the file has no header.
-    names: list[str]
-    has_header: bool = True
-    #: Columns that label the rows, and so are not features unless they are asked for.
-    index: set[int] = field(default_factory=set)
     #: Columns that the file stores as numbers, and in what precision.
     typed: dict[int, Kind] = field(default_factory=dict)
     #: SQL for what is amiss with a row's length, or 0. None if the format rules that out.
     misfit: str | None = None
-    #: The first rows of a text table.
-    head: list[list[str]] = field(default_factory=list)
-    #: What the user should be told about how the file was read.
-    notes: tuple[str, ...] = ()
+    #: The first cells of a text table.
+    head: list[str] = field(default_factory=list)
 
     def kind(self, j: int) -> Kind:
         """Return the type to read a column as."""
         return self.typed.get(j, "VARCHAR")
 
 
-def _is_index(name: str) -> bool:
+def is_index(name: str) -> bool:
+    """Tell whether a name is one that pandas gives an index when it saves or loads a table."""
     return bool(name and _INDEX.fullmatch(name))
 
 
@@ -97,11 +89,10 @@ def parquet_source(connection: Any, path: Path, scratch: Path) -> Source:
         f"SELECT value FROM parquet_kv_metadata({file}) WHERE key = 'pandas'"
     ).fetchone()
     saved = json.loads(notes[0]).get("index_columns", []) if notes else []
+    index = {j for j, name in enumerate(names) if name in saved or is_index(name)}
     return Source(
-        path,
+        Header(path, [name.strip() or str(j + 1) for j, name in enumerate(names)], index=index),
         f"{scan} AS file({', '.join(f'c{j}' for j in range(len(names)))})",
-        [name.strip() or str(j + 1) for j, name in enumerate(names)],
-        index={j for j, name in enumerate(names) if name in saved or _is_index(name)},
         typed={
             j: "FLOAT" if stored == "FLOAT" else "DOUBLE"
             for j, (_, stored, *_) in enumerate(columns)
@@ -110,22 +101,22 @@ def parquet_source(connection: Any, path: Path, scratch: Path) -> Source:
     )
 
 
-def _pieces(head: list[str], file: IO[str]) -> Iterator[str]:
+def _pieces(file: IO[str]) -> Iterator[str]:
     """Yield the text in pieces that end with a line."""
-    yield "".join(head)
     while piece := file.read(1 << 22):
         yield piece + file.readline()
 
 
-def summary_row(path: Path, evidence: str) -> ValueError:
+def summary_row(path: Path | str, evidence: str) -> ValueError:
     """Build the error for a last row that seems to sum up the others."""
     return ValueError(
         f"{path}: the last row {evidence}, so it looks like a summary; "
-        "leave it out with --skip-footer 1, or keep it with --skip-footer 0"
+        f"leave it out with {option('skip_footer', 1)}, or keep it with {option('skip_footer', 0)}"
     )
 
 
-def _refuse_totals(path: Path, ending: str, delimiter: str) -> None:
+def refuse_totals(path: Path, ending: str, delimiter: str) -> None:
+    """Refuse a text whose last row is labelled as a total."""
     *others, last = [cells for _, cells in split(ending.split("\n"), delimiter)] or [[]]
     for j, cell in enumerate(last):
         if _TOTAL.fullmatch(cell) and not any(cell in row[j : j + 1] for row in others):
@@ -155,34 +146,63 @@ def _without_long_gaps(text: str) -> str:
     return text.replace(_EMPTY_RUN, _EMPTY_RUN[1:] + " \n")
 
 
-def text_source(path: Path, dialect: Dialect, scratch: Path, progress: bool) -> Source:
-    """Describe a CSV or TSV file.
+@dataclass(frozen=True)
+class TextFile:
+    """A CSV or TSV file, as its first lines show it."""
+
+    path: Path
+    header: Header
+    layout: Layout
+    #: How many lines come before the data.
+    lines_above: int
+
+    @property
+    def head(self) -> list[str]:
+        """The cells of the first rows."""
+        return [cell for row in self.layout.rows for cell in row]
+
+
+def text_file(path: Path, dialect: Dialect) -> TextFile:
+    """Describe a CSV or TSV file."""
+    with opened(path, dialect.encoding) as file:
+        skipped, lines = _first_lines(file, dialect.skip_rows)
+    layout = find_layout(path, lines, skipped, dialect)
+    given = layout.names or [""] * layout.width
+    index = set(range(len(list(itertools.takewhile(_INDEX.fullmatch, layout.names or [])))))
+    index |= {j for j, name in enumerate(given) if is_index(name)}
+    names = [name or ("" if j in index else str(j + 1)) for j, name in enumerate(given)]
+    header = Header(path, names, layout.names is not None, index, layout.notes)
+    return TextFile(path, header, layout, skipped + layout.start)
+
+
+def text_source(text: TextFile, dialect: Dialect, scratch: Path, progress: bool) -> Source:
+    """Make a text file a relation.
 
     DuckDB reads a plain copy of the data rows, with a dialect that is spelled out in full: left to
     guess, it passes over rows that it takes for titles or comments.
     """
     from tqdm import tqdm
 
+    path, layout = text.path, text.layout
     plain, has_quotes, ending = scratch / "rows.csv", False, ""
     with (
         opened(path, dialect.encoding) as file,
         plain.open("w", encoding="utf-8", newline="\n") as copy,
         tqdm(desc="read", unit="B", unit_scale=True, leave=False, disable=not progress) as bar,
     ):
-        skipped, head = _first_lines(file, dialect.skip_rows)
-        layout = find_layout(path, head, skipped, dialect)
+        above = itertools.islice(file, text.lines_above)
         # Empty lines keep the file's own line numbers in DuckDB's errors.
-        copy.write(_without_long_gaps("\n" * (skipped + layout.start)))
-        for piece in _pieces(head[layout.start :], file):
+        copy.write(_without_long_gaps("".join("\n" for _ in above)))
+        for piece in _pieces(file):
             piece = unpadded(piece, layout.delimiter)
             piece = without_spare_separators(piece, layout.delimiter, layout.widest)
             has_quotes = has_quotes or '"' in piece
-            ending = f"{ending}\n{piece.rstrip()[-_ENDING:]}"[-_ENDING:]
+            ending = f"{ending}\n{piece.rstrip()[-ENDING:]}"[-ENDING:]
             bar.update(copy.write(_without_long_gaps(piece)))
         # A quote that is never closed takes the rest of the file without an error, and this too.
         copy.write("\n" + layout.delimiter.join([_END_MARK] * (layout.widest + 1)) + "\n")
     if dialect.skip_footer is None:
-        _refuse_totals(path, ending, layout.delimiter)
+        refuse_totals(path, ending, layout.delimiter)
 
     # With spare columns and padding, a short or long row shows in the data and can be named.
     cells, width = [f"c{j}" for j in range(layout.widest + 1)], layout.width
@@ -198,9 +218,4 @@ def text_source(path: Path, dialect: Dialect, scratch: Path, progress: bool) -> 
     misfit = f"""CASE WHEN {cells[-1]} = '{_END_MARK}' THEN {END}
         WHEN c{width - 1} IS NULL THEN {SHORT}
         WHEN {_any_text(cells[width:])} THEN {LONG} ELSE 0 END"""
-    given = layout.names or [""] * width
-    index = set(range(len(list(itertools.takewhile(_INDEX.fullmatch, layout.names or [])))))
-    index |= {j for j, name in enumerate(given) if _is_index(name)}
-    names = [name or ("" if j in index else str(j + 1)) for j, name in enumerate(given)]
-    has_header = layout.names is not None
-    return Source(path, relation, names, has_header, index, {}, misfit, layout.rows, layout.notes)
+    return Source(text.header, relation, {}, misfit, text.head)

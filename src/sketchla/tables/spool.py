@@ -1,4 +1,4 @@
-"""A table's numbers and level codes in a temporary file, and matrices made from them."""
+"""A table's numbers and level codes, in memory or on disk, and matrices made from them."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -9,47 +9,84 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sketchla._types import EPS, EPS32, FLOAT64, Array
+from sketchla._types import EPS, FLOAT64, Array, DType
 from sketchla.kernels.block import Block
 from sketchla.rows import Rows, as_rows
 
-#: A matrix of up to this many bytes is built once and kept in memory.
+#: The columns of a file stay in memory if they take no more bytes than this.
 IN_MEMORY_BYTES = 1 << 28
 #: The cells that are checked or built at a time: 32 MB of doubles.
 BATCH_CELLS = 1 << 22
 
 
-@dataclass
-class Spool:
-    """Rows of `width` doubles. A column is known by its place among them."""
+class Sheet:
+    """Up to `capacity` rows of one type: in a file, or without a path in memory.
 
-    path: Path
-    width: int
-    rows: int = 0
-    #: For each column of integers too large for a double, the place of what rounding took.
-    remainders: dict[int, int] = field(default_factory=dict)
-    #: The columns that the table holds in single precision.
-    single: set[int] = field(default_factory=set)
+    A column is known by its place. A batch has one of these columns in each of its rows.
+    """
+
+    def __init__(self, width: int, dtype: DType, capacity: int, path: Path | None) -> None:
+        self.width, self.dtype, self.path, self.rows = width, dtype, path, 0
+        self._held = np.empty((width, 0 if path else capacity), dtype)
+        if path:
+            path.write_bytes(b"")
+
+    def next_batch(self, rows: int) -> Array:
+        """Return room for a batch, which `append` then need not copy."""
+        if self.path:
+            return np.empty((self.width, rows), self.dtype)
+        return self._held[:, self.rows : self.rows + rows]
 
     def append(self, batch: Array) -> None:
         """Add rows at the end."""
-        with self.path.open("ab") as file:
-            file.write(np.ascontiguousarray(batch).data)
-        self.rows += len(batch)
+        if self.path:
+            with self.path.open("ab") as file:
+                file.write(batch.T.ravel().data)
+        else:
+            self.next_batch(batch.shape[1])[:] = batch
+        self.rows += batch.shape[1]
 
     def read(self, start: int, stop: int) -> Array:
-        """Return some rows."""
-        count, offset = (stop - start) * self.width, start * self.width * FLOAT64.itemsize
-        return np.fromfile(self.path, FLOAT64, count, offset=offset).reshape(-1, self.width)
-
-    def batches(self, rows: int) -> Iterator[tuple[int, int]]:
-        """Cut a number of rows into ranges of about `BATCH_CELLS` cells."""
-        step = BATCH_CELLS // self.width + 1
-        return ((start, min(start + step, rows)) for start in range(0, rows, step))
+        """Return some rows as a batch, which must not be changed."""
+        if not self.path:
+            return self._held[:, start:stop]
+        count, offset = (stop - start) * self.width, start * self.width * self.dtype.itemsize
+        stored = np.fromfile(self.path, self.dtype, count, offset=offset)
+        return stored.reshape(stop - start, self.width).T
 
     def column(self, place: int) -> Array:
-        """Return one whole column."""
-        return np.concatenate([self.read(*b)[:, place].copy() for b in self.batches(self.rows)])
+        """Return one whole column, which must not be changed."""
+        if not self.path:
+            return self._held[place, : self.rows]
+        return np.concatenate([self.read(*b)[place].copy() for b in batches(self.rows, self.width)])
+
+    def keeping(self, kept: Array) -> "Sheet":
+        """Return a copy that has only the rows that a mask selects."""
+        path = self.path and self.path.with_name(f"{self.path.name}-kept")
+        sheet = Sheet(self.width, self.dtype, int(np.count_nonzero(kept)), path)
+        for start, stop in batches(self.rows, self.width):
+            sheet.append(self.read(start, stop).compress(kept[start:stop], axis=1))
+        return sheet
+
+
+def batches(rows: int, width: int) -> Iterator[tuple[int, int]]:
+    """Cut a number of rows into ranges of about `BATCH_CELLS` cells."""
+    step = BATCH_CELLS // (width + 1) + 1
+    return ((start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+@dataclass(frozen=True)
+class Spool:
+    """The cells in use, once they are checked."""
+
+    numbers: Sheet
+    codes: Sheet
+    #: The relative rounding of each column of numbers as the table stored it.
+    roundings: list[float]
+    #: For each column of integers too large for a double, the place of what rounding took.
+    remainders: dict[int, int] = field(default_factory=dict)
+    #: Keeps the files for as long as they may be read.
+    scratch: object = None
 
 
 @dataclass(frozen=True)
@@ -64,11 +101,11 @@ class Indicators:
     @property
     def count(self) -> int:
         """How many columns there are."""
-        return int(self.columns.max()) + 1
+        return int(self.columns.max(initial=-1)) + 1
 
 
 class SpooledRows(Rows):
-    """A matrix whose parts are, in order, ones (None), columns of a spool, or indicators.
+    """A matrix whose parts are, in order, ones (None), columns of numbers, or indicators.
 
     Given the place of some `weights`, each row is multiplied by the square root of its weight.
     """
@@ -83,55 +120,61 @@ class SpooledRows(Rows):
         weights: int | None = None,
     ) -> None:
         self.spool, self.parts, self.weights = spool, parts, weights
-        widths = [part.count if isinstance(part, Indicators) else 1 for part in parts]
+        widths = np.array([p.count if isinstance(p, Indicators) else 1 for p in parts], int)
         self.starts = np.cumsum([0, *widths])
-        self.name, self.dtype, self.shape = name, FLOAT64, (spool.rows, sum(widths))
+        self.name, self.dtype, self.shape = name, FLOAT64, (spool.numbers.rows, int(widths.sum()))
         self.is_sparse = self.has_indicators = any(isinstance(part, Indicators) for part in parts)
-        self.places = [part.place if isinstance(part, Indicators) else part or 0 for part in parts]
-        if spool.single:
-            roundings = [EPS32 if place in spool.single else EPS for place in self.places]
+        roundings = [spool.roundings[part] if isinstance(part, int) else EPS for part in parts]
+        if max(roundings, default=EPS) > EPS:
             self.stored_eps = np.repeat(roundings, widths)
-        self.wide = np.array([place in spool.remainders for place in self.places], bool)
-        if self.wide.any() and not weights:
-            self.wide_integers = np.repeat(self.wide, widths)
+        wide = [isinstance(part, int) and part in spool.remainders for part in parts]
+        if any(wide) and weights is None:
+            self.wide_integers = np.repeat(wide, widths)
         self.holds_remainders = False
 
     @property
     def entries(self) -> int:
-        return self.spool.rows * len(self.parts)
+        return self.spool.numbers.rows * len(self.parts)
 
     def remainders(self) -> Rows:
         rows = copy.copy(self)
-        rows.places = [self.spool.remainders.get(place, place) for place in self.places]
         rows.holds_remainders = True
         return rows
 
     def _build(self, start: int, stop: int) -> Any:
-        stored = self.spool.read(start, stop)
-        values = stored.take(self.places, axis=1)
-        values[:, [part is None for part in self.parts]] = 1
+        numbers = self.spool.numbers.read(start, stop)
+        values = np.zeros((len(self.parts), stop - start))
         if self.has_indicators:
-            columns = np.tile(self.starts[:-1].astype(np.int32), (len(values), 1))
+            codes = self.spool.codes.read(start, stop)
+            columns = np.repeat(self.starts[:-1, None].astype(np.int32), stop - start, axis=1)
         for j, part in enumerate(self.parts):
-            if isinstance(part, Indicators):
-                own = part.columns[values[:, j].astype(np.intp)]
-                columns[:, j] += own
-                values[:, j] = own >= 0
-        if self.holds_remainders:
-            values *= self.wide
-        if self.weights:
-            values *= np.sqrt(stored[:, [self.weights]])
+            if self.holds_remainders:
+                if isinstance(part, int) and part in self.spool.remainders:
+                    values[j] = numbers[self.spool.remainders[part]]
+            elif isinstance(part, Indicators):
+                own = part.columns.take(codes[part.place])
+                columns[j] += own
+                values[j] = own >= 0
+            else:
+                values[j] = 1 if part is None else numbers[part]
+        if self.weights is not None:
+            values *= np.sqrt(numbers[self.weights])
         if not self.has_indicators:
-            return values
-        kept = values != 0
-        ends = np.append(0, kept.sum(axis=1).cumsum()).astype(np.int32)
-        return sparse.csr_array((values[kept], columns[kept], ends), (len(values), self.starts[-1]))
+            return values.T
+        index_type = sparse.get_index_dtype(maxval=values.size)
+        ends = np.arange(0, values.size + 1, len(values), dtype=index_type)
+        matrix = sparse.csr_array((stop - start, self.starts[-1]))
+        # A baseline's entry is a zero in a column that is not its own, until it is removed.
+        matrix.data, matrix.indptr = values.T.ravel(), ends
+        matrix.indices = columns.T.astype(index_type, order="C").ravel()
+        matrix.eliminate_zeros()
+        return matrix
 
     def read(self, start: int, stop: int) -> Block:
         if not self.flipped:
             return self.block_of(self._build(start, stop))
-        batches = self.spool.batches(self.spool.rows)
-        strips = [self._build(*batch)[:, start:stop].copy() for batch in batches]
+        ranges = batches(self.spool.numbers.rows, len(self.parts))
+        strips = [self._build(*rows)[:, start:stop].copy() for rows in ranges]
         if self.has_indicators:
             return self.block_of(sparse.csr_array(sparse.vstack(strips).T))
         return self.block_of(np.vstack(strips).T)
@@ -139,13 +182,18 @@ class SpooledRows(Rows):
     def transposed(self) -> Rows:
         return self._flipped()
 
+    def _whole(self) -> Any:
+        numbers, parts = self.spool.numbers, list(self.parts)
+        first = parts[0] if parts and isinstance(parts[0], int) else 0
+        if self.weights is None and parts == list(range(first, first + len(parts))):
+            return np.ascontiguousarray(numbers.read(0, numbers.rows)[first:][: len(parts)]).T
+        return self._build(0, numbers.rows)
+
     def cheapest(self) -> Rows:
-        """Return this matrix in memory if it is small, since passes are then much faster."""
+        """Return this matrix as an array if its cells are in memory, where passes are faster."""
         # An array of doubles has no room for the remainders of large integers.
-        if FLOAT64.itemsize * self.spool.rows * self.spool.width > IN_MEMORY_BYTES or any(
-            self.wide
-        ):
+        if self.spool.numbers.path or self.wide_integers is not False:
             return self
-        rows = as_rows(self._build(0, self.spool.rows), self.name)
+        rows = as_rows(self._whole(), self.name)
         rows.stored_eps = self.stored_eps
         return rows
