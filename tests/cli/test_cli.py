@@ -22,6 +22,8 @@ from scipy import sparse
 
 import sketchla as sla
 from sketchla.cli import main
+from sketchla.factors.methods import Sketched
+from sketchla.subspace.plan import Projected
 
 RNG = np.random.default_rng(0)
 A, B = RNG.random((60, 4)), RNG.random(60)
@@ -335,7 +337,8 @@ def test_the_leverage_plot_names_the_listed_rows(top, named):
 @pytest.mark.parametrize("name", ["far.npy", "far.npz"])
 def test_leverage_is_approximate_with_an_intercept_too(monkeypatch, name):
     # At this size the cost model would choose exact scores.
-    monkeypatch.setattr("sketchla.subspace.leverage._sketch_sizes", lambda *_: (400, 4, 6))
+    projected = Projected(Sketched(400, 4, by_cholesky=True), 6)
+    monkeypatch.setattr("sketchla.subspace.plan._size_projection", lambda *_: projected)
     X = np.random.default_rng(0).standard_normal((3000, 5))
     np.save("far.npy", X + 1e6), sparse.save_npz("far.npz", sparse.csr_array(X + 1e6))
     exact = (np.linalg.qr(np.c_[np.ones(3000), X])[0] ** 2).sum(axis=1)

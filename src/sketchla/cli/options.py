@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-import codecs
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -9,7 +8,7 @@ from typing import Any, TypeAlias
 
 import click
 
-from sketchla.tables.settings import MISSING, Dialect, Selection
+from sketchla.tables.settings import MISSING, Dialect, Selection, read_encoding, read_mark
 
 Command: TypeAlias = Callable[..., None]
 
@@ -24,7 +23,9 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON o
 
 def output(what: str) -> Callable[[Command], Command]:
     """Return the -o option."""
-    return click.option("-o", "--output", type=OUTPUT, help=f"Write {what}: .npy .mtx .csv .tsv.")
+    return click.option(
+        "-o", "--output", type=OUTPUT, help=f"Write {what}: .npy .mtx .csv .tsv .parquet."
+    )
 
 
 def plot(what: str) -> Callable[[Command], Command]:
@@ -38,21 +39,19 @@ def exactly_one(**given: object) -> None:
         raise click.UsageError(f"give exactly one of {' and '.join(f'--{name}' for name in given)}")
 
 
-def _character(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
-    if text is None:
-        return None
-    text = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
-    if len(text) != 1 or text.isalnum() or text in '"\r\n':
-        raise click.BadParameter("give one punctuation mark, or the word tab or space")
-    return text
+def _checked(read: Callable[[str], str]) -> Any:
+    """Return a callback that reads an option's value, if it was given."""
+
+    def callback(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+        try:
+            return None if text is None else read(text)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return callback
 
 
-def _encoding(_: click.Context, __: click.Parameter, name: str) -> str:
-    try:
-        "a".encode(name)
-    except LookupError:
-        raise click.BadParameter(f"{name!r} is not a text encoding") from None
-    return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
+_character, _encoding = _checked(read_mark), _checked(read_encoding)
 
 
 def bundle(name: str, kind: Any, *options: Any) -> Callable[[Command], Command]:
@@ -106,9 +105,7 @@ _DROP_MISSING = click.option(
     "--drop-missing", is_flag=True, help="Leave out rows that lack a value."
 )
 features = bundle("selection", Selection, _FEATURES, _DROP_MISSING)
-selection = bundle(
-    "selection",
-    Selection,
+_MODEL = (
     click.option("--target", metavar="NAME", help="The column to explain."),
     _FEATURES,
     click.option(
@@ -124,4 +121,22 @@ selection = bundle(
     ),
     _DROP_MISSING,
     click.option("--weights", metavar="NAME", help="The column that weighs the squared residuals."),
+)
+selection = bundle("selection", Selection, *_MODEL)
+regression = bundle(
+    "selection",
+    Selection,
+    *_MODEL,
+    click.option(
+        "--absorb",
+        metavar="NAMES",
+        multiple=True,
+        help="Columns of labels whose effects are fitted but not listed.",
+    ),
+    click.option(
+        "--cluster",
+        metavar="NAMES",
+        multiple=True,
+        help="One or two columns of labels by which to cluster the errors.",
+    ),
 )

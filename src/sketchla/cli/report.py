@@ -10,7 +10,7 @@ import click
 import numpy as np
 
 from sketchla._types import Array
-from sketchla.tables.wording import printable
+from sketchla.tables.wording import aligned, printable
 
 #: The most rows and columns of a matrix that are printed.
 SHOWN_ROWS, SHOWN_COLUMNS = 20, 8
@@ -42,11 +42,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Print aligned columns, text to the left and numbers to the right, then an empty line."""
     rows = list(rows)
     lines = [[_cell(value) for value in row] for row in ([header] if header else []) + rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    sides = [str.ljust if isinstance(v, str) else str.rjust for v in (rows or [header])[0]]
-    for line in lines:
-        cells = zip(sides, line, widths, strict=True)
-        click.echo("  ".join(side(text, width) for side, text, width in cells).rstrip())
+    for line in aligned(lines, [isinstance(value, str) for value in (rows or [header])[0]]):
+        click.echo(line)
     click.echo()
 
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from sketchla._types import EPS, Array
 from sketchla.tables.settings import Dialect
@@ -27,6 +28,9 @@ class Header:
     index: set[int] = field(default_factory=set)
     #: What the user should be told about how the file was read.
     notes: tuple[str, ...] = ()
+    #: A frame's library, and its row labels if it has any.
+    library: str | None = None
+    row_labels: Any = None
 
     @property
     def is_file(self) -> bool:

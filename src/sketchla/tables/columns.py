@@ -42,7 +42,8 @@ def _matches(header: Header, name: str) -> list[int]:
     return exact or [j for j, other in enumerate(header.names) if _key(other) == _key(name)]
 
 
-def _find(header: Header, name: str) -> int:
+def find_column(header: Header, name: str) -> int:
+    """Return the position of the column that a name, or in a file a number, stands for."""
     found, names = _matches(header, name), header.names
     if len(found) > 1:
         numbers = " and ".join(str(j + 1) for j in found)
@@ -71,14 +72,14 @@ def _find(header: Header, name: str) -> int:
 def _find_all(header: Header, lists: Iterable[str]) -> list[int]:
     # A name that holds a comma is taken whole.
     groups = ([text] if _matches(header, text) else text.split(",") for text in lists)
-    found = (_find(header, name) for group in groups for name in group if name.strip())
+    found = (find_column(header, name) for group in groups for name in group if name.strip())
     return list(dict.fromkeys(found))
 
 
 def assign_roles(header: Header, selection: Selection) -> Roles:
     """Find the named columns. By default the features are all that have no other role."""
-    target = [] if selection.target is None else [_find(header, selection.target)]
-    weights = [_find(header, selection.weights)] if selection.weights else []
+    target = [] if selection.target is None else [find_column(header, selection.target)]
+    weights = [find_column(header, selection.weights)] if selection.weights else []
     categories = _find_all(header, selection.categorical)
     absorbed, clusters = _find_all(header, selection.absorb), _find_all(header, selection.cluster)
     if selection.features is None:

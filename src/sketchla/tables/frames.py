@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -123,11 +124,11 @@ class FrameCells(Cells):
         places: Sequence[int] = used
         if isinstance(frame, nw.LazyFrame):
             frame, places = frame.select(nw.nth(used)).collect(), range(len(used))
-        self.header, self.roles, self.count = header, roles, len(frame)
+        library, labels = str(frame.implementation), nw.maybe_get_index(frame)
+        self.header = replace(header, library=library, row_labels=labels)
+        self.roles, self.count = roles, len(frame)
         if not self.count:
             raise ValueError(f"{header.path} has no rows; check the filter that made it")
-        #: The frame's library, and its row labels if it has any.
-        self.library, self.index = str(frame.implementation), nw.maybe_get_index(frame)
         names = frame.columns
         self._columns = {j: frame.get_column(names[i]) for j, i in zip(used, places, strict=True)}
         self._numbers: dict[int, tuple[Rows, Array | None]] = {}
@@ -136,8 +137,10 @@ class FrameCells(Cells):
     def _not_numbers(self, j: int, held: object) -> TypeError:
         name, column = self.header.names[j], self._columns[j]
         advice = "convert it to numbers"
-        if j in self.roles.features and not (
-            column.dtype.is_temporal() or column.dtype.is_nested()
+        if (
+            self.roles.target
+            and j in self.roles.features
+            and not (column.dtype.is_temporal() or column.dtype.is_nested())
         ):
             advice = f"{labels_advice(name)}, or else {advice}"
         return TypeError(f"{self.header.path}: column {quoted(name)} holds {held}; {advice}")

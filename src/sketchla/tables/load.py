@@ -101,7 +101,7 @@ class _Loader:
         may_be = self.selection.names_columns and self.cells.dialect.skip_footer is None
         is_telling = self.cells.count >= _FEWEST_WITH_TOTAL and np.count_nonzero(self.last) > 1
         is_sum = np.allclose(self.sums / 2, self.last, 1e-9, 0)
-        return self.cells.header.is_file and may_be and is_telling and is_sum
+        return bool(self.cells.header.is_file and may_be and is_telling and is_sum)
 
     def table(self) -> Table:
         """Return the rows that were copied."""
@@ -111,12 +111,13 @@ class _Loader:
             for i, j in enumerate(self.wide)
             if self.is_rounded[i]
         }
+        scratch = self.scratch if self.numbers.path else None
         roundings = [self.cells.rounding(j) for j in columns]
         return Table(
             replace(header, notes=(*header.notes, *self.notes)),
             self.roles,
             self.selection,
-            Spool(self.numbers, self.codes, roundings, remainders, self.scratch),
+            Spool(self.numbers, self.codes, roundings, remainders, scratch),
             self.levels,
             np.concatenate(self.dropped),
         )

@@ -37,14 +37,12 @@ class _Piece(NamedTuple):
 def may_be_plain(text: TextFile, dialect: Dialect) -> bool:
     """Tell whether the options and the first lines leave every cell its plain meaning."""
     layout = text.layout
-    has_format = dialect.decimal_comma or dialect.thousands or any(map(needs_a_format, text.head))
-    is_default = dialect.encoding == Dialect.encoding and not (
-        dialect.missing or dialect.skip_footer
-    )
-    is_grid = (
-        layout.delimiter != " " and layout.delimiter.isascii() and 1 < layout.width == layout.widest
-    )
-    return is_default and is_grid and not has_format
+    if dialect.decimal_comma or dialect.thousands or dialect.missing or dialect.skip_footer:
+        return False
+    if dialect.encoding != Dialect.encoding or not layout.delimiter.isascii():
+        return False
+    is_grid = layout.delimiter != " " and 1 < layout.width == layout.widest
+    return is_grid and not any(map(needs_a_format, text.head))
 
 
 def _has_simple_quotes(text: bytes, delimiter: str) -> bool:
@@ -54,9 +52,9 @@ def _has_simple_quotes(text: bytes, delimiter: str) -> bool:
     breaks = breaks[codes[breaks] != ord("\t")]
     opening, closing = quotes[::2], quotes[1::2]
     neighbours = np.concatenate([codes[opening - 1], codes[closing + 1]])
-    lines = [np.searchsorted(breaks, marks) for marks in (opening, closing)]
+    first, last = (np.searchsorted(breaks, marks) for marks in (opening, closing))
     return bool(
-        np.isin(neighbours, list(f"{delimiter}\r\n".encode())).all() and np.array_equal(*lines)
+        np.isin(neighbours, list(f"{delimiter}\r\n".encode())).all() and np.array_equal(first, last)
     )
 
 
@@ -68,6 +66,12 @@ def _values(array: Any, dtype: Any) -> Array:
 def _is_null(array: Any) -> Array:
     bits = np.frombuffer(array.buffers()[0], np.uint8)
     return np.asarray(np.unpackbits(bits, count=len(array), bitorder="little") == 0)
+
+
+def _lacks_every_number(arrays: list[Any]) -> bool:
+    """Tell whether some row is null in all these arrays."""
+    have_nulls = all(array.null_count for array in arrays)
+    return have_nulls and bool(np.all(list(map(_is_null, arrays)), axis=0).any())
 
 
 class _Parser:
@@ -116,14 +120,8 @@ class _Parser:
             # Arrow takes inf and nan(1) for numbers, and rounds large integers.
             if not max(-values.min(), values.max()) < EXACT_INTEGERS / 2:
                 raise ValueError("a number needs a closer look")
-        # A row with no text at all does not count as a row.
-        if (
-            all(array.null_count for array in numbers.values())
-            and (
-                not numbers or np.all([_is_null(array) for array in numbers.values()], axis=0).any()
-            )
-            and self._has_blank_row(text)
-        ):
+        # A row with no text at all must not count as one that lacks values.
+        if _lacks_every_number(list(numbers.values())) and self._has_blank_row(text):
             raise ValueError("a row is empty")
         return _Piece(table.num_rows, numbers, labels)
 

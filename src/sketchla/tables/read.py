@@ -1,10 +1,12 @@
 """The one way from a frame or a file to a `Table`: choosing its reader."""
 
+import importlib.util
 import json
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from sketchla._checks import memory_limit
 from sketchla._types import Array
@@ -12,7 +14,7 @@ from sketchla.rows.scratch import Scratch
 from sketchla.tables.cells import Header
 from sketchla.tables.columns import Roles
 from sketchla.tables.database import database, literal
-from sketchla.tables.files import unzipped
+from sketchla.tables.files import kind_of, unzipped
 from sketchla.tables.load import load
 from sketchla.tables.number_format import infer_format, needs_a_format
 from sketchla.tables.plain_csv import may_be_plain, read_plain
@@ -45,9 +47,8 @@ def _read_quickly(
 ) -> Table | None:
     """Read a plain text table that fits in memory. Whatever is amiss is left for later advice."""
     largest = _PLAIN_MEMORY_SHARE * memory_limit()
-    if not (
-        may_be_plain(text, dialect) and PLAIN_FROM_BYTES <= text.path.stat().st_size <= largest
-    ):
+    is_worth_it = PLAIN_FROM_BYTES <= text.path.stat().st_size <= largest
+    if not (is_worth_it and may_be_plain(text, dialect) and importlib.util.find_spec("pyarrow")):
         return None
     (roles, selection), file = choose(text.header), unzipped(text.path, scratch.path)
     rank = partial(_rank_spellings, text.path, scratch)
@@ -85,7 +86,7 @@ def _load_in_its_format(
     return load(cells.read_as(inferred), roles, selection, scratch, progress)
 
 
-def accepted(table: Table | Refusal) -> Table:
+def _accepted(table: Table | Refusal) -> Table:
     """Return a table, or raise the error that stands in its place."""
     if isinstance(table, Refusal):
         raise ValueError(table.message)
@@ -107,4 +108,23 @@ def read_file(
                 source = parquet_source(db, path, scratch.path)
             roles, selection = choose(source.header)
             cells = StagedCells(db, source, roles.numbers + roles.labels, dialect)
-            return accepted(_load_in_its_format(cells, roles, selection, scratch, progress))
+            return _accepted(_load_in_its_format(cells, roles, selection, scratch, progress))
+
+
+def read_table(
+    value: Any, name: str, choose: Choose, dialect: Dialect, progress: bool = False
+) -> Table:
+    """Read the frame, or the file at the path, that was passed as the argument `name`."""
+    if not isinstance(value, str | os.PathLike):
+        from sketchla.tables.frames import FrameCells, as_frame
+
+        frame, header = as_frame(value, name)
+        roles, selection = choose(header)
+        return _accepted(load(FrameCells(frame, header, roles), roles, selection, None, progress))
+    path = Path(value)
+    path.stat()
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder; give one CSV or Parquet file, or a frame")
+    if (kind := kind_of(path)) not in ("text", "parquet"):
+        raise ValueError(f"{path} is a matrix, whose columns have no names; fit it with lstsq")
+    return read_file(path, kind == "parquet", choose, dialect, Scratch(), progress)

@@ -1,8 +1,11 @@
 """What the user says about a table: how it is written, and which columns matter."""
 
+import codecs
 from dataclasses import dataclass
+from typing import Any, Self
 
 from sketchla._cached import cached
+from sketchla._checks import count, flag
 from sketchla.tables.wording import option
 
 MISSING = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "-NaN", "NULL")
@@ -15,6 +18,27 @@ INTERCEPT = "(intercept)"
 MARKS = {INTERCEPT: True, "(no intercept)": False, "(ones)": None}
 #: What starts the same record in a file that has no header.
 NOTE = "sketchla: weighted rows"
+
+
+def read_mark(text: str) -> str:
+    """Return the character that separates cells, or groups digits."""
+    text = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
+    if not isinstance(text, str) or len(text) != 1 or text.isalnum() or text in '"\r\n':
+        raise ValueError("give one punctuation mark, or the word tab or space")
+    return text
+
+
+def read_encoding(name: str) -> str:
+    """Return an encoding's name. UTF-8 may start with a byte-order mark."""
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise ValueError(f"{name!r} is not a text encoding") from None
+    return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
+
+
+def _read_markers(markers: Any) -> tuple[str, ...]:
+    return tuple(map(str, markers if isinstance(markers, list | tuple | set) else [markers]))
 
 
 @dataclass(frozen=True)
@@ -37,6 +61,27 @@ class Dialect:
                 f"{option('thousands', self.thousands)} is also the decimal mark; "
                 f"{change} {option('decimal_comma', True)}"
             )
+
+    @classmethod
+    def from_keywords(cls, keywords: dict[str, Any]) -> Self:
+        """Check the keyword arguments that a user of Python gave."""
+        marks = {"delimiter": read_mark, "thousands": read_mark, "encoding": read_encoding}
+        read: dict[str, Any] = {}
+        for name, value in keywords.items():
+            if name not in cls.__dataclass_fields__:
+                raise TypeError(f"got an unexpected keyword argument {name!r}")
+            if value is None:
+                continue
+            if name in marks:
+                try:
+                    read[name] = marks[name](value)
+                except ValueError as error:
+                    raise ValueError(f"{name}: {error}") from None
+            elif name == "missing":
+                read[name] = _read_markers(value)
+            else:
+                read[name] = count(value, name, 0) if "skip" in name else flag(value, name)
+        return cls(**read)
 
     @property
     def markers(self) -> tuple[str, ...]:

@@ -97,11 +97,7 @@ class Indicators:
     place: int
     #: For each code, its column among these, or -1 if it has none.
     columns: Array
-
-    @property
-    def count(self) -> int:
-        """How many columns there are."""
-        return int(self.columns.max(initial=-1)) + 1
+    count: int
 
 
 class SpooledRows(Rows):

@@ -48,8 +48,8 @@ class StagedCells(Cells):
     def __init__(self, db: Any, source: Source, columns: Sequence[int], dialect: Dialect) -> None:
         self.db, self.source, self.header, self.dialect = db, source, source.header, dialect
         self._codes: dict[int, Array] = {}
-        cells = ", ".join(f"c{j}" for j in sorted(set(columns)))
-        query = f"CREATE TABLE cells AS SELECT {cells}, {source.misfit or 0} AS misfit"
+        cells = "".join(f"c{j}, " for j in sorted(set(columns)))
+        query = f"CREATE TABLE cells AS SELECT {cells}{source.misfit or 0} AS misfit"
         count: int = db.execute(f"{query} FROM {source.relation}").fetchone()[0]
         if source.misfit is not None:
             last = db.execute(f"SELECT misfit FROM cells WHERE rowid = {count - 1}").fetchone()

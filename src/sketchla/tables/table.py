@@ -85,7 +85,7 @@ class Table:
             if has_baseline := bool(intercept or roles.absorbed or place):
                 baselines.append(f"{titles[j]}={present.pop(0)}")
             columns = np.where(occurs, occurs.cumsum() - 1 - has_baseline, -1)
-            parts.append(Indicators(place, columns.astype(np.int32)))
+            parts.append(Indicators(place, columns.astype(np.int32), len(present)))
             names += [f"{titles[j]}={level}" for level in present]
         if whole and intercept is not False and self.selection.drop_missing is not None:
             self._refuse_wide_integers()
