@@ -125,7 +125,10 @@ def assert_pca(X, result, scale=False, rtol=None):
     assert result.components.dtype == X.dtype
     A, s, V = standardized(X, scale), widened(result.singular_values), widened(result.components)
     V, expected = V.conj().T, np.linalg.svd(A, compute_uv=False)
-    allowed = rtol * s + 20 * eps * expected[0]
+    # The contract is for X less its means, and float64 holds those only to half a unit.
+    means = abs(widened(X).mean(axis=0)) / (widened(result.scale) if scale else 1)
+    rounded_means = np.finfo(float).eps / 2 * np.linalg.norm(means) * len(X) ** 0.5
+    allowed = rtol * s + 20 * eps * expected[0] + rounded_means
     assert_values(s, expected, allowed)
     # Both residuals together give this one, which needs no left vectors.
     normal = np.linalg.norm(A.conj().T @ (A @ V) - V * s**2, axis=0)

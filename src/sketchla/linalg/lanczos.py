@@ -1,4 +1,4 @@
-"""The block Lanczos process with full reorthogonalization and thick restarts.
+"""The block Lanczos process with thick restarts, and a basis that is orthonormal to rounding.
 
 See Golub and Underwood (1977) for the process, and Wu and Simon (2000) for the restarts.
 """
@@ -8,9 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sketchla._types import Array, double
-from sketchla.linalg.orthogonalize import gaussian_block, orthogonalize
+from sketchla._types import Array, double, real
+from sketchla.linalg.orthogonalize import Older, gaussian_block, orthogonalize
 from sketchla.linalg.tall import TallProducts
+
+#: Random combinations of the basis that watch for a loss of orthogonality. They underestimate it
+#: tenfold once in ten million steps, and the next step then sees it.
+_SKETCH_WIDTH = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +65,7 @@ class BlockLanczos:
         self._projected = np.zeros((columns, columns), double(start.dtype))
         #: How many vectors have been multiplied.
         self.size: int = 0
+        self._sketch, self._sketched = np.empty((self.length, _SKETCH_WIDTH), start.dtype), 0
         self._begin(start)
 
     @property
@@ -78,19 +83,39 @@ class BlockLanczos:
         self._next, columns = block, self._basis[:, self.size : self.size + self.width]
         self._tall.by_runs(lambda span: np.copyto(columns[span], block[span]), columns, block)
 
+    def _older(self, count: int) -> Older:
+        """Bring the sketch of the basis up to this many columns."""
+        added = self._basis[:, self._sketched : count]
+        weights = gaussian_block(self._rng, added.shape[1], _SKETCH_WIDTH, real(added.dtype))
+        if not self._sketched:
+            self._sketch.fill(0)
+        self._tall.subtract(self._sketch, added, weights)
+        self._sketched = count
+        return Older(count, self._sketch)
+
     def step(self) -> None:
         """Multiply the next block, and make the one after it."""
         start, end = self.size, self.size + self.width
         block = np.ascontiguousarray(self._multiply(self._next))
         # But for rounding, the product meets two blocks only, or after a restart all kept vectors.
-        coupled_from = 0 if start == self._cycle_start else start - self.width
-        along, own = orthogonalize(
-            block, self._basis[:, :end], self._rng, self._tall, mostly_from=coupled_from
-        )
+        older = None if start == self._cycle_start else self._older(start - self.width)
+        along, own = orthogonalize(block, self._basis[:, :end], self._rng, self._tall, older=older)
         self._projected[start:end, start:end] = (along[start:] + along[start:].conj().T) / 2
         self._projected[end : end + self.width, start:end] = own
         self.size = end
         self._set_next(block)
+
+    def grade(self, spread: float) -> None:
+        """After the first step, begin again from its product if that is ill conditioned.
+
+        Every random vector has a part along a dominant eigenvector, so every product carries the
+        rounding of that size. Among the product's singular vectors only one does.
+        """
+        left, values, _ = np.linalg.svd(self._projected[: 2 * self.width, : self.width], False)
+        if values[0] > spread * values[-1]:
+            block = self._tall.times(self._basis[:, : 2 * self.width], left)
+            self._keep(self.ritz().take(slice(0)))
+            self._begin(block)
 
     def ritz(self) -> Ritz:
         """Return all the Ritz pairs, in ascending order."""
@@ -99,13 +124,21 @@ class BlockLanczos:
         couplings = self._projected[size : size + self.width, :size] @ coordinates
         return Ritz(values, coordinates, couplings, coordinates[first : first + self.width])
 
-    def vectors(self, ritz: Ritz) -> Array:
-        """Return the vectors of some Ritz pairs."""
-        return self._tall.times(self._basis[:, : self.size], ritz.coordinates)
+    def vectors(self, ritz: Ritz, powered: Array | bool = False) -> Array:
+        """Return the vectors of some Ritz pairs. Where `powered`, Av/θ, which takes no product."""
+        steps = np.where(powered, ritz.couplings / np.where(powered, ritz.values, 1), 0)
+        weights = np.vstack([ritz.coordinates, steps])
+        return self._tall.times(self._basis[:, : self.size + self.width], weights)
+
+    def latest_norm(self) -> float:
+        """Return ‖A·block‖₂ for the block of the latest step. Call it before a restart."""
+        own, matrix = slice(self.size - self.width, self.size), self._projected
+        parts = matrix[own, : self.size], matrix[self.size : self.size + self.width, own].conj().T
+        return float(np.linalg.norm(np.hstack(parts), 2))
 
     def _keep(self, kept: Ritz) -> None:
         self._tall.transform(self._basis[:, : self.size], kept.coordinates)
-        self.size = len(kept.values)
+        self.size, self._sketched = len(kept.values), 0
         self._projected.fill(0)
         np.fill_diagonal(self._projected[: self.size, : self.size], kept.values)
 

@@ -4,6 +4,8 @@ Within a block the columns are made orthonormal from their Gram matrix, by the S
 Stathopoulos and Wu (2002), so that all the work on tall matrices is matrix products.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from sketchla._types import Array, DType, double, real
@@ -14,8 +16,23 @@ from sketchla.linalg.tall import TallProducts
 _LITTLE_LOST = 0.5
 #: A unit column that shrinks to this length in a round lay in the span of the others.
 _COLLAPSED = 1e-2
+#: A column's part in all the older columns together that counts as rounding.
+_ORTHOGONAL_IN_EPS = 4
 #: Two rounds are usual. Each gains half the digits, and a replaced column needs two more.
 _MOST_ROUNDS = 12
+
+
+class Older(NamedTuple):
+    """The first columns of a basis, to which a block is orthogonal but for amplified rounding."""
+
+    columns: int
+    #: Those columns times a few Gaussian vectors, which show the size of a block's part in them.
+    sketch: Array
+
+    def are_orthogonal_to(self, block: Array, tall: TallProducts) -> bool:
+        """Tell whether a sweep over them would change these unit columns only by rounding."""
+        squares = squared_norms(tall.inner(self.sketch, block)) / self.sketch.shape[1]
+        return bool(squares.max() <= (_ORTHOGONAL_IN_EPS * float(np.finfo(block.dtype).eps)) ** 2)
 
 
 def gaussian_block(rng: np.random.Generator, length: int, width: int, dtype: DType) -> Array:
@@ -33,6 +50,11 @@ def _inverse_root(gram: Array, eps: float) -> tuple[Array, Array, float]:
         return identity - excess / 2, identity + excess / 2, 1.0
     values, vectors = np.linalg.eigh(gram)
     roots = np.sqrt(np.maximum(values, eps * values[-1]))
+    if values[0] > _LITTLE_LOST:
+        # The symmetric root changes the columns least. A rotation would spread a direction that A
+        # magnifies over all of them, and with it the rounding of its product.
+        root, inverse = ((vectors * (f - 1)) @ vectors.conj().T for f in (1 / roots, roots))
+        return identity + root, identity + inverse, float(values[0])
     return vectors / roots, roots[:, None] * vectors.conj().T, float(values[0])
 
 
@@ -42,19 +64,20 @@ def orthogonalize(
     rng: np.random.Generator,
     tall: TallProducts,
     *,
-    mostly_from: int = 0,
+    older: Older | None = None,
 ) -> tuple[Array, Array]:
     """Overwrite a block in C order with Q, orthonormal and orthogonal to an orthonormal basis.
 
     Return H and R, for which the block was basis·H + Q·R. Where it has too few directions of its
-    own, Q gets random ones, whose rows of R are zero. `mostly_from` promises that the block is
-    nearly orthogonal to the earlier columns of the basis, which spares one sweep over them.
+    own, Q gets random ones, whose rows of R are zero. The `older` columns of the basis are swept
+    once instead of twice, or not at all if the block turns out orthogonal to them.
     """
     (length, width), wide = block.shape, double(block.dtype)
     eps = float(np.finfo(block.dtype).eps)
     along, own = np.zeros((basis.shape[1], width), wide), np.eye(width, dtype=wide)
     for done in range(_MOST_ROUNDS):
-        first, removed = 0 if done else mostly_from, np.zeros(width)
+        skips = older is not None and (not done or older.are_orthogonal_to(block, tall))
+        first, removed = older.columns if older and skips else 0, np.zeros(width)
         if first < basis.shape[1]:
             parts = tall.inner(basis[:, first:], block)
             tall.subtract(block, basis[:, first:], parts)
@@ -76,6 +99,6 @@ def orthogonalize(
         root, inverse, least = _inverse_root(gram / norms / norms[:, None], eps)
         tall.transform(block, root / norms[:, None])
         own = (inverse * norms) @ own
-        if not first and least * (squares / (squares + removed)).min() > _LITTLE_LOST:
+        if (done or not first) and least * (squares / (squares + removed)).min() > _LITTLE_LOST:
             return along, own
     raise np.linalg.LinAlgError(f"no room for {width} more orthonormal vectors of length {length}")

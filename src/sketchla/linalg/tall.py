@@ -9,7 +9,7 @@ from sketchla._types import Array, double
 from sketchla.kernels import blas
 
 #: Few enough rows that a run of a block stays in cache, and that a float32 sum rounds little.
-_RUN = 4096
+_RUN = 8192
 
 #: share(work, spans, size) lists work(span) for each span; `size` is the bytes that all touch.
 Share = Callable[[Callable[[slice], Any], Sequence[slice], int], list[Any]]

@@ -9,21 +9,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from sketchla._plans import Unsuitable
-from sketchla._types import Array
+from sketchla._types import EPS, Array
 from sketchla.kernels.block import squared_norms
 from sketchla.linalg.orthogonalize import orthogonalize
 from sketchla.lowrank import plan
 from sketchla.lowrank.candidate import Candidate, noise_of
-from sketchla.lowrank.factorizations import singular_triplets
+from sketchla.lowrank.factorizations import hermitian_eigenpairs, singular_triplets
 from sketchla.lowrank.goal import Goal
 from sketchla.lowrank.problem import Problem
-from sketchla.lowrank.threads import TALL, lapack_threads
+from sketchla.lowrank.threads import TALL
 from sketchla.rows import Job
+from sketchla.rows.summaries import triangular_factor
 
 #: Repairs may make the basis this many times as large, or large enough for as many small blocks.
 _MOST_GROWTH, _SMALL_BLOCK = 5, 8
 #: Up to this σ₁/σₖ, the columns of A·V/σ are orthonormal to rounding as they are.
-_MILD_SPREAD = 100
+_MILD_SPREAD = 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,19 +70,24 @@ class _OneSided:
     def solve(self, count: int) -> tuple[Array, Array, Array]:
         """Return the leading values, their vectors, and their residuals as vectors."""
         projected = TALL.inner(self.basis, self.products)
-        with lapack_threads(len(projected)):
-            values, coordinates = np.linalg.eigh((projected + projected.conj().T) / 2)
-        first = self.problem.ranking(values)[:count]
-        values, coordinates = values[first], coordinates[:, first]
         if self.problem.order:
-            return self._with_residuals(values, coordinates, coordinates)
+            values, right = hermitian_eigenpairs(projected)
+            first = self.problem.ranking(values)[:count]
+            return self._with_residuals(values[first], right[:, first], right[:, first])
+        # The SVD of a square root of VᴴAᴴAV rounds by ε·σ₁, where its eigenvalues would by ε·σ₁².
+        diagonal = projected.diagonal().real
+        # Scaling up a null direction would magnify its rounding.
+        norms = np.sqrt(np.maximum(diagonal, EPS**0.5 * diagonal.max()))
+        squares, axes = hermitian_eigenpairs(projected / norms / norms[:, None])
+        root = np.sqrt(np.maximum(squares, 0))[:, None] * axes.conj().T * norms
+        values, right = (part[..., :count] for part in singular_triplets(root)[1:])
         # With u = Av/σ, the one residual that is left is Aᴴu − σv.
-        values = np.sqrt(values)
-        return self._with_residuals(values, coordinates, coordinates / values)
+        return self._with_residuals(values, right, right / values)
 
     def _with_residuals(
         self, values: Array, right: Array, left: Array
     ) -> tuple[Array, Array, Array]:
+        self.rotation = left
         vectors, residuals = TALL.times(self.basis, right), TALL.times(self.products, left)
 
         def subtract(span: slice) -> None:
@@ -95,13 +101,28 @@ class _OneSided:
         return None
 
 
-class _TwoSided(_OneSided):
-    """A·V = Q·R and the product AᴴQ. Nothing is squared, so small values are kept."""
+class _WithImages(_OneSided):
+    """It also keeps A·V, which gives the longer side's vectors without another pass."""
 
     def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
         super().__init__(problem, rng)
         self.left = np.empty((problem.shape[0], 0), problem.dtype)
-        self.factor = self.rotation = np.empty((0, 0), problem.dtype)
+
+    def _multiply(self, block: Array) -> Array:
+        image = self.problem.tall.times(block)
+        self.left = _joined(self.left, image)
+        return self.problem.tall.adjoint_times(image)
+
+    def long_vectors(self) -> Array | None:
+        return TALL.transform(self.left, self.rotation) if self.problem.wants_long_side else None
+
+
+class _TwoSided(_WithImages):
+    """A·V = Q·R and the product AᴴQ. Nothing is squared, so small values are kept."""
+
+    def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
+        super().__init__(problem, rng)
+        self.factor = np.empty((0, 0), problem.dtype)
 
     def _multiply(self, block: Array) -> Array:
         image = np.ascontiguousarray(self.problem.tall.times(block))
@@ -113,29 +134,47 @@ class _TwoSided(_OneSided):
     def solve(self, count: int) -> tuple[Array, Array, Array]:
         # Av = σu holds to rounding by construction.
         left, values, right = singular_triplets(self.factor)
-        self.rotation = left[:, :count]
-        return self._with_residuals(values[:count], right[:, :count], self.rotation)
-
-    def long_vectors(self) -> Array | None:
-        return TALL.transform(self.left, self.rotation) if self.problem.wants_long_side else None
+        return self._with_residuals(values[:count], right[:, :count], left[:, :count])
 
 
-def _needs_both_sides(problem: Problem, goal: Goal, candidate: Candidate) -> bool:
+class _Streamed(_OneSided):
+    """Only the R of A·V, which a pass makes block by block. It too keeps small values."""
+
+    def extend(self, block: Array) -> None:
+        orthogonalize(block, self.basis, self.rng, TALL)
+        self.basis = _joined(self.basis, block)
+
+    def solve(self, count: int) -> tuple[Array, Array, Array]:
+        stored = self.problem.stored
+        assert stored is not None
+        factor = np.asarray(triangular_factor(stored.image(self.basis))[0])
+        _, values, right = singular_triplets(factor)
+        values, vectors = values[:count], TALL.times(self.basis, right[:, :count])
+        # Within the basis Aᴴu − σv is zero by construction, and AᴴA·v holds the rounding of σ₁².
+        residuals = stored.normal_times(vectors)[0]
+        for _ in range(2):
+            TALL.subtract(residuals, self.basis, TALL.inner(self.basis, residuals))
+        # A value that is only rounding has no u of its own.
+        return values, vectors, residuals / np.maximum(values, EPS * values[0] or 1)
+
+
+def _subspace_kind(problem: Problem, goal: Goal, candidate: Candidate) -> type[_OneSided]:
+    """Choose the cheapest form of the check that resolves the smallest value."""
     if problem.order:
-        return False
+        return _OneSided
     least, norm = candidate.values[candidate.wanted - 1], candidate.norm
-    return bool(
-        plan.holds_long_side(problem)
-        or (problem.wants_long_side and norm > _MILD_SPREAD * least)
-        or noise_of(problem.product_dtype, norm**2) >= goal.rtol * least**2
-    )
+    if problem.wants_long_side and norm >= _MILD_SPREAD * least:
+        return _TwoSided
+    if noise_of(problem.product_dtype, norm**2) < goal.rtol * least**2:
+        return _WithImages if plan.holds_long_side(problem) else _OneSided
+    return _Streamed if problem.stored and not problem.wants_long_side else _TwoSided
 
 
 def check(
     problem: Problem, goal: Goal, candidate: Candidate, rng: np.random.Generator, job: Job
 ) -> Checked:
     """Return the wanted values once their residuals, measured against A, are small enough."""
-    space = (_TwoSided if _needs_both_sides(problem, goal, candidate) else _OneSided)(problem, rng)
+    space = _subspace_kind(problem, goal, candidate)(problem, rng)
     block, wanted = np.array(candidate.vectors, problem.dtype, order="C"), candidate.wanted
     room = min(problem.shape[1], _MOST_GROWTH * max(block.shape[1], _SMALL_BLOCK))
     while True:

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from sketchla._plans import run_plan
-from sketchla._types import Array
+from sketchla._types import EPS, Array
 from sketchla.linalg.orthogonalize import gaussian_block, orthogonalize
 from sketchla.lowrank.candidate import Candidate, TooFew
 from sketchla.lowrank.check import Checked, check
@@ -72,7 +72,7 @@ def _attempt(
     rest = most = problem.total - float((checked.values**2).sum())
     if found.is_complete:
         rest = most = float((found.values[found.wanted :] ** 2).sum())
-    elif rest < problem.total * CANCELS_BELOW or checked.values.size == problem.shape[1]:
+    elif rest < problem.total * CANCELS_BELOW * float(np.finfo(problem.product_dtype).eps / EPS):
         rest, most = _measure_rest(problem, checked.vectors, rng)
     return Decomposition(checked, method.name, rest, most)
 

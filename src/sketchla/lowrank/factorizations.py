@@ -4,6 +4,7 @@ import numpy as np
 from scipy import linalg
 
 from sketchla._types import Array, DType
+from sketchla.linalg.small import robust_svd
 from sketchla.lowrank.candidate import (
     Candidate,
     most_rivals,
@@ -12,36 +13,39 @@ from sketchla.lowrank.candidate import (
     with_rivals,
 )
 from sketchla.lowrank.goal import Goal
+from sketchla.lowrank.plan import FEW_VECTORS
 from sketchla.lowrank.problem import Problem, identity_blocks
 from sketchla.lowrank.threads import lapack_threads
 from sketchla.operators import RowsOperator
 from sketchla.rows import in_memory
 from sketchla.rows.summaries import triangular_factor
 
-#: Beyond this share of the eigenvectors, LAPACK is quicker at finding them all.
-_FEW_VECTORS = 1 / 8
 
-
-def _largest_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
-    """Return at least this many, in descending order."""
-    n, values = len(matrix), np.empty(0)
-    with lapack_threads(n):
-        if count < _FEW_VECTORS * n:
-            last = n - count, n - 1
-            values, vectors = linalg.eigh(matrix, subset_by_index=last, check_finite=False)
-        # Bisection returns too few where the subset ends inside a cluster.
-        if len(values) < count:
-            values, vectors = linalg.eigh(matrix, driver="evd", check_finite=False)
+def hermitian_eigenpairs(square: Array) -> tuple[Array, Array]:
+    """Return all the eigenpairs of a matrix's Hermitian part, in descending order."""
+    with lapack_threads(len(square)):
+        part = (square + square.conj().T) / 2
+        values, vectors = linalg.eigh(part, driver="evd", overwrite_a=True, check_finite=False)
     return values[::-1], vectors[:, ::-1]
+
+
+def _largest_eigenpairs(gram: Array, count: int) -> tuple[Array, Array]:
+    """Return at least this many, in descending order."""
+    n = len(gram)
+    if count < FEW_VECTORS * n:
+        with lapack_threads(n):
+            last = n - count, n - 1
+            values, vectors = linalg.eigh(gram, subset_by_index=last, check_finite=False)
+        # Bisection returns too few where the subset ends inside a cluster.
+        if len(values) == count:
+            return values[::-1], vectors[:, ::-1]
+    return hermitian_eigenpairs(gram)
 
 
 def singular_triplets(square: Array) -> tuple[Array, Array, Array]:
     """Return U, the values, and V (not its adjoint)."""
     with lapack_threads(len(square)):
-        try:
-            left, values, right = linalg.svd(square, check_finite=False)
-        except np.linalg.LinAlgError:  # divide and conquer fails on rare matrices
-            left, values, right = linalg.svd(square, check_finite=False, lapack_driver="gesvd")
+        left, values, right = robust_svd(square)
     return left, values, right.conj().T
 
 
@@ -87,6 +91,6 @@ def direct_eigenpairs(problem: Problem, goal: Goal) -> Candidate:
     """Find all the eigenpairs of the whole matrix."""
     rows = problem.tall_rows
     entries = rows.dense(problem.dtype) if rows else _tall_entries(problem)
-    values, vectors = _largest_eigenpairs((entries + entries.conj().T) / 2, len(entries))
+    values, vectors = hermitian_eigenpairs(entries)
     first = problem.ranking(values)[: goal.k]
     return Candidate(values[first], vectors[:, first], goal.k, float(np.abs(values).max()))

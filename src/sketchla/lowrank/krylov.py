@@ -5,7 +5,7 @@ spread too widely for that. For why blocks pay, see Tropp and Webber (arXiv:2306
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from sketchla.lowrank.threads import TALL
 from sketchla.rows import Job
 
 #: The share of the tolerance that Lanczos may use. Its estimates do not see its own rounding.
-_MARGIN = 0.5
+_MARGIN = 0.7
 #: Values within this many tolerances of each other may stand for more than were found. A block
 #: converges on half its width of values further apart, and misses one, with odds of 30^−(width/2).
 _CLUSTER_WIDTH = 30
@@ -35,7 +35,14 @@ _CLUSTER_WIDTH = 30
 _MISS_PROBABILITY = 1e-9
 #: Residuals of this share of the values show well enough that more values are needed.
 _ROUGH = 0.05
-#: A restart keeps the wanted vectors and this share of the others.
+#: A last, free power step is trusted to shrink a residual by no more than this.
+_MOST_GAIN = 8
+#: Beyond this condition number of the first product, its float32 rounding would fail the check.
+_SPREAD_IN_SINGLE = 100
+#: It gives up after this many steps, and as many products for each row as ARPACK allows restarts.
+_LEAST_PATIENCE, _SWEEPS = 1000, 10
+#: A restart keeps the wanted vectors and this share of the others. That must be two blocks or more:
+#: dropping copies of the last value would filter out a slightly larger one too.
 _KEPT_SHARE = 0.3
 
 
@@ -55,12 +62,14 @@ class _State:
     wanted: int | None
     #: How many pairs must converge.
     pairs: int
+    #: By how much the step from v to Av/θ should shrink each residual; 1 where it is not taken.
+    gains: Array
 
     @property
     def excess(self) -> Array:
         """Each needed residual over what it may be. The pair has converged at 1."""
-        residuals, allowed = self.ritz.residuals[: self.pairs], self.tolerances[: self.pairs]
-        return np.where(residuals == 0, 0, residuals / (_MARGIN * allowed))
+        residuals, allowed = self.ritz.residuals, _MARGIN * self.tolerances * self.gains
+        return np.where(residuals == 0, 0, residuals / allowed)[: self.pairs]
 
 
 class _Search:
@@ -89,7 +98,9 @@ class _Search:
         for _ in range(steps):
             if self.lanczos.is_full:
                 return
-            if self.job.passes.get(self.problem.matrix.name, 0) > self.method.most_passes:
+            passes = self.job.passes.get(self.problem.matrix.name, 0)
+            most_steps = _LEAST_PATIENCE + _SWEEPS * self.lanczos.length / self.method.width
+            if passes > self.method.most_passes or self.steps > most_steps:
                 raise Unsuitable(f"the values had not converged after {self.steps:,} steps")
             self.lanczos.step()
             self.steps += 1
@@ -108,14 +119,18 @@ class _Search:
             noise = noise_of(self.method.dtype, self.norm ** (1 + self.is_normal))
         values = np.abs(each[::2]) if self.method.augmented else each
         wanted = goal.wanted(values[: goal.k] ** 2, self.problem.total, noise)
-        if wanted is None and goal.cancels:
-            wanted = goal.k  # only the check can tell
+        if wanted is None and (goal.cancels or goal.k == self.problem.shape[1]):
+            wanted = goal.k  # only the check can tell, or there are no more
         pairs = self.copies * (wanted or goal.k)
         if wanted is None:
             tolerances = np.maximum(tolerances, _ROUGH * keys + noise)
         elif (ritz.residuals <= np.maximum(tolerances, noise))[:pairs].all():
             pairs = with_rivals(keys, pairs, noise, tolerances[pairs - 1])
-        return _State(ritz, keys, tolerances, noise, values, self.norm, wanted, pairs)
+        # The residuals lie in the next block, which A should stretch no more than the one before.
+        gains = np.fmin(np.fmax(np.abs(keys) / self.lanczos.latest_norm(), 1), _MOST_GAIN)
+        state = _State(ritz, keys, tolerances, noise, values, self.norm, wanted, pairs, gains)
+        # Pairs that are kept during a search must have converged as they are.
+        return replace(state, gains=np.ones(len(keys))) if self._may_have_missed(state) else state
 
     def _steps_to_next_test(self, excess: float, rate: float) -> int:
         """Balance the cost of a test against that of the steps which it may show to be needless."""
@@ -129,7 +144,8 @@ class _Search:
         span = self.method.width // 2 - 1
         count = min(state.pairs, len(state.keys) - span)
         widths = state.keys[:count] - state.keys[span : span + count]
-        return bool((widths <= _CLUSTER_WIDTH * state.tolerances[:count] + state.noise).any())
+        allowed = (state.tolerances * state.gains)[:count]
+        return bool((widths <= _CLUSTER_WIDTH * allowed + state.noise).any())
 
     def _rules_out(self, state: _State, value: float) -> bool:
         """Tell whether an eigenvalue beyond this one would have shown by now."""
@@ -146,6 +162,9 @@ class _Search:
         # While a fresh block searches: the key that a missed value would exceed, and how many do.
         bar: tuple[float, int] | None = None
         steps, before = math.ceil(self.copies * self.goal.k / self.method.width), math.inf
+        if is_single(self.method.dtype):
+            self._advance(1)
+            self.lanczos.grade(_SPREAD_IN_SINGLE)
         while True:
             taken = self.steps
             self._advance(steps)
@@ -168,11 +187,8 @@ class _Search:
                 least = max(state.pairs, self.copies * self.goal.k)
                 room = self.method.capacity - self.method.width - least
                 self.lanczos.restart(state.ritz, least + int(_KEPT_SHARE * room))
-            rate = (
-                math.log(before / excess) / (self.steps - taken)
-                if 1 < excess < before < math.inf
-                else 0
-            )
+            is_falling = 1 < excess < before < math.inf
+            rate = math.log(before / excess) / (self.steps - taken) if is_falling else 0
             steps, before = self._steps_to_next_test(excess, rate), excess
 
 
@@ -184,7 +200,8 @@ def by_krylov(
     state = search.run()
     if state.wanted is None:
         return TooFew(state.values[: goal.k])
-    vectors = search.lanczos.vectors(state.ritz.take(slice(state.pairs)))
+    ritz = state.ritz.take(slice(state.pairs))
+    vectors = search.lanczos.vectors(ritz, powered=state.gains[: state.pairs] > 1)
     if method.augmented:
         # ±σ have the vectors (v, ±u)/√2. Near zero they mix, but their first parts still span v.
         vectors = np.linalg.svd(vectors[: problem.shape[1]], full_matrices=False)[0]

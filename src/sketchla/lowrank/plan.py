@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from sketchla._checks import memory_limit, require_memory
-from sketchla._types import DType, double, single
+from sketchla._types import FLOAT32, DType, double, single
+from sketchla.lowrank.candidate import most_rivals
 from sketchla.lowrank.goal import Goal
 from sketchla.lowrank.problem import Problem
 from sketchla.operators import Operator
@@ -14,14 +15,19 @@ from sketchla.rows.machine import Prices
 
 #: Sixteen float32 numbers fill a cache line and an AVX-512 register.
 _WIDTH = 16
+#: From slow storage, blocks of this many vectors for each value converge in about eight passes.
+_WIDTH_FROM_STORAGE = 3
 #: Narrower blocks say too little about values that they may have missed.
 _LEAST_WIDTH = 4
-#: The basis restarts at this many vectors for each value, and this many blocks more.
-_VECTORS_PER_VALUE, _SPARE_BLOCKS = 3, 12
+#: The basis restarts at this many vectors for each value, and this many blocks more. A larger one
+#: saves few steps, and makes each one's orthogonalization longer.
+_VECTORS_PER_VALUE, _SPARE_BLOCKS = 2, 10
 #: Krylov typically multiplies this many vectors for each value, and takes this many steps more.
 _PRODUCTS_PER_VALUE, _EXTRA_STEPS = 5, 8
 #: On A itself the values are twice as many, their gaps half as wide, and the vectors longer.
 _AUGMENTED_SLOWDOWN = 8
+#: Beyond this share of the eigenvectors, LAPACK is quicker at finding them all.
+FEW_VECTORS = 1 / 8
 #: A job this quick gets the most accurate method.
 _INSTANT = 0.01
 #: From slow storage, a Gram matrix of up to this many columns is worth the passes that it saves.
@@ -44,10 +50,10 @@ class Method:
     capacity: int = 0
     #: Whether it works on [0, A; Aᴴ, 0], which keeps the small values that AᴴA rounds away.
     augmented: bool = False
-    #: The passes that the call may have made before this method gives up.
-    most_passes: float = math.inf
     #: How many steps take as long as finding the Ritz pairs of a full basis.
     ritz_steps: float = 0.0
+    #: The passes that the call may have made before this method gives way to a factorization.
+    most_passes: float = math.inf
 
 
 class _Estimates:
@@ -82,7 +88,7 @@ class _Estimates:
         """Block Lanczos, if there is room for its basis."""
         k = self.goal.k * (1 + augmented)
         length = self.m + self.n if augmented else self.n
-        width = min(self.width(dtype), (length - k - k // 8 - 8) // 4)
+        width = min(self.width(dtype), (length - k - most_rivals(k)) // (_SPARE_BLOCKS - 1))
         if width < _LEAST_WIDTH:
             return None
         capacity = min(_VECTORS_PER_VALUE * k + _SPARE_BLOCKS * width, length - width)
@@ -99,14 +105,15 @@ class _Estimates:
             width,
             capacity,
             augmented,
-            # ARPACK's limit is the same: ten products for each row.
-            max(1000, 10 * length / width),
             3 * self.eigen(capacity) / step,
         )
 
     def width(self, dtype: DType) -> int:
-        """The vectors in a block."""
-        return _WIDTH * math.ceil(3 * self.goal.k / _WIDTH + 2) if self.is_slow else _WIDTH
+        """The vectors in a block: the more a pass costs beside its arithmetic, the more."""
+        if self.is_slow:
+            return _WIDTH * math.ceil(_WIDTH_FROM_STORAGE * self.goal.k / _WIDTH + 2)
+        waits_for_memory = self.rows and not self.rows.is_sparse and dtype == FLOAT32
+        return 2 * _WIDTH if waits_for_memory and self.goal.k > _WIDTH else _WIDTH
 
     def gram(self, dtype: DType) -> Method:
         """The Gram matrix and its leading eigenvectors."""
@@ -118,7 +125,7 @@ class _Estimates:
             product += self.costs.read
         else:
             product = self.product(_WIDTH, dtype) * n / _WIDTH
-        every = self.goal.left_out is not None or 8 * self.goal.k > n
+        every = self.goal.left_out is not None or self.goal.k > FEW_VECTORS * n
         return Method("gram", dtype, product + self.eigen(n) * (1 + every), 4 * n * n * self.size)
 
     def direct(self) -> Method:

@@ -1,12 +1,12 @@
 """A matrix as the methods see it: tall, centred and scaled if asked, and of moderate size."""
 
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
+from sketchla._cached import cached
 from sketchla._checks import overflow
 from sketchla._types import Array, DType, double
 from sketchla.operators import Operator, RowsOperator
@@ -56,12 +56,12 @@ class Problem:
         """The matrix, if its entries can be read."""
         return self.matrix if isinstance(self.matrix, RowsOperator) else None
 
-    @functools.cached_property
+    @cached
     def tall(self) -> Operator:
         """The matrix or its adjoint."""
         return self.matrix.adjoint() if self.is_wide else self.matrix
 
-    @functools.cached_property
+    @cached
     def tall_rows(self) -> Rows | None:
         """The matrix or its transpose (not its adjoint) as rows, if they can be read."""
         if not self.stored:

@@ -1,0 +1,67 @@
+"""Block orthogonalization and the block Lanczos process."""
+
+import numpy as np
+import pytest
+from lowrank_reference import basis, hermitian
+from numpy.testing import assert_allclose
+
+from sketchla.linalg.lanczos import BlockLanczos
+from sketchla.linalg.orthogonalize import gaussian_block, orthogonalize
+from sketchla.linalg.tall import TallProducts
+
+TALL = TallProducts()
+
+
+@pytest.mark.parametrize("dtype", "dfD")
+@pytest.mark.parametrize("kind", ["random", "graded", "duplicates", "inside", "zero", "unit"])
+def test_any_block_becomes_orthonormal_and_is_reproduced(kind, dtype):
+    rng = np.random.default_rng(0)
+    Q = (np.eye(1100, 9) if kind == "unit" else basis(rng, 1100, 9, dtype)).astype(dtype)
+    noise = gaussian_block(rng, 1100, 6, np.dtype(dtype))
+    given = {
+        "random": noise,
+        "graded": (noise * 1e-3 ** np.arange(6)) @ rng.normal(size=(6, 6)),
+        "duplicates": noise[:, [0, 0, 1, 1, 0, 2]],
+        "zero": 0 * noise,
+    }.get(kind, Q @ rng.normal(size=(9, 6)))
+    given = np.ascontiguousarray(given, dtype)
+    along, own = orthogonalize(block := given.copy(), Q, rng, TALL)
+    both, eps = np.hstack([Q, block]).astype(along.dtype), np.finfo(dtype).eps
+    assert_allclose(both.conj().T @ both, np.eye(15), atol=30 * eps)
+    assert np.linalg.norm(both @ np.vstack([along, own]) - given) <= 9 * eps * np.linalg.norm(given)
+
+
+def started(A, capacity):
+    rng = np.random.default_rng(0)
+    start = basis(rng, len(A), 4, A.dtype.char)
+    return BlockLanczos(lambda V: A @ V, start.copy(), capacity, rng, TALL), start
+
+
+@pytest.mark.parametrize("dtype", "dD")
+def test_the_residual_estimates_and_the_hidden_part_survive_restarts(dtype):
+    A = hermitian(np.random.default_rng(1), np.append(np.linspace(0, 1, 199), 1.02), dtype)
+    lanczos, start = started(A, 24)
+    part = np.linalg.norm(start.conj().T @ np.linalg.eigh(A)[1][:, -1])
+    for _ in range(3):
+        while not lanczos.is_full:
+            lanczos.step()
+        ritz = lanczos.ritz().take(slice(None, None, -1))
+        V = lanczos.vectors(ritz)
+        assert_allclose(V.conj().T @ V, np.eye(V.shape[1]), atol=1e-13)
+        residuals = np.linalg.norm(A @ V - V * ritz.values, axis=0)
+        assert_allclose(ritz.residuals, residuals, atol=1e-13)
+        # The bound allows the eigenvalue that there is, and excludes one that there is not.
+        assert lanczos.hidden_part(ritz, 1.02) >= part
+        absent = lanczos.hidden_part(ritz, 1.5)
+        lanczos.restart(ritz, 8)
+    assert absent < 1e-6
+
+
+def test_the_first_cycle_gives_gauss_quadrature():
+    A = hermitian(np.random.default_rng(1), np.linspace(0, 1, 100))
+    lanczos, start = started(A, 12)
+    for _ in range(3):
+        lanczos.step()
+    ritz = lanczos.ritz()
+    fifth_power = (ritz.first_parts * ritz.values**5) @ ritz.first_parts.T
+    assert_allclose(fifth_power, start.T @ np.linalg.matrix_power(A, 5) @ start, atol=1e-14)
