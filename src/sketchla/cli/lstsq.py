@@ -14,7 +14,7 @@ from sketchla.cli.inputs import read
 from sketchla.cli.outputs import MATRICES, PICTURES, TABLES, Outputs
 from sketchla.cli.reduced import unscaled
 from sketchla.least_squares.plan import METHODS
-from sketchla.least_squares.result import KINDS
+from sketchla.least_squares.spread import KINDS
 from sketchla.rows import Rows, as_rows
 from sketchla.tables.data import Data
 from sketchla.tables.settings import INTERCEPT, Dialect, Selection

@@ -6,7 +6,6 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from sketchla._checks import overflow
 from sketchla._types import EPS, Array, DType, double
 from sketchla.design.model import DOUBLE_CUTOFF, Model
 from sketchla.design.plan import residual_hints
@@ -16,8 +15,8 @@ from sketchla.rows import Rows, total
 from sketchla.rows.summaries import (
     column_peaks,
     column_squares,
-    finite_column_peaks,
     scale_columns,
+    why_not_finite,
 )
 
 T = TypeVar("T")
@@ -125,8 +124,7 @@ def _rescale_if_out_of_range(design: Design, squares: Array) -> Design:
         return design
     rows, penalty, peaks = design.rows, design.penalty, column_peaks(design.rows)
     if not np.isfinite(peaks).all():
-        finite_column_peaks(rows.leaves()[0])
-        raise overflow(f"{rows.name}, once weighted and centred,")
+        raise why_not_finite(f"{rows.name}, once weighted and centred,", *rows.leaves())
     if penalty is not None:
         peaks = np.maximum(peaks, penalty)
     design, (low, high) = design._replace(zero=peaks == 0), _SAFE_ENTRIES

@@ -6,11 +6,18 @@ from sketchla.rows import Rows
 
 # Below this many entries a copy costs less than computing the view again in each pass.
 _TINY = 1 << 16
+# The most entries in a working copy, which is 512 MB.
+_WORKING_COPY = 1 << 26
 
 
 def is_worth_copying(view: Rows) -> bool:
     """Tell whether to compute a view once. It is the one copy that sparse input is allowed."""
     return not view.slow_to_read and (view.is_sparse or view.entries < _TINY)
+
+
+def fits_working_copy(view: Rows) -> bool:
+    """Tell whether to keep a dense view that several passes read, and that is slow to compute."""
+    return view.entries <= _WORKING_COPY and not view.slow_to_read
 
 
 def is_tiny_and_at_hand(rows: Rows) -> bool:

@@ -1,12 +1,19 @@
 """Eliminating columns that share no row, so that only the rest needs a factor."""
 
+from typing import Any
+
 import numpy as np
-from scipy import sparse
 
 from sketchla._types import Array
 from sketchla.design.design import Design
 from sketchla.factors.preconditioner import Elimination
-from sketchla.rows.patterns import sparse_cross
+from sketchla.rows.patterns import scaled_entries, sparse_cross
+
+
+def unit_cross(design: Design, left: Array, right: Array, *, disjoint: bool = True) -> Any:
+    """Return `sparse_cross` for the unit-norm columns of a measured design."""
+    cross = sparse_cross(design.rows, left, right, disjoint=disjoint)
+    return scaled_entries(cross, 1 / design.norms[left], 1 / design.norms[right])
 
 
 def eliminate(design: Design, disjoint: Array) -> Elimination:
@@ -18,5 +25,4 @@ def eliminate(design: Design, disjoint: Array) -> Elimination:
     columns, rest = np.flatnonzero(filled & chosen), np.flatnonzero(filled & ~chosen)
     if not rest.size:  # an empty factor would be a special case everywhere
         columns, rest = columns[:-1], columns[-1:] if columns.size else np.arange(1)
-    left, right = (sparse.diags_array(1 / design.norms[part]) for part in (columns, rest))
-    return Elimination(columns, rest, left @ sparse_cross(design.rows, columns, rest) @ right, n)
+    return Elimination(columns, rest, unit_cross(design, columns, rest), n)

@@ -1,13 +1,16 @@
 """The plan for an exact factor, and the choices that the plan of a solve shares with it."""
 
 import math
+from typing import Any
 
 import numpy as np
 
+from sketchla._checks import memory_limit
 from sketchla._types import Array, DType
 from sketchla.design.design import Design
-from sketchla.factors.methods import Direct, FactorMethod, Gram, Sketched
+from sketchla.factors.methods import Direct, FactorMethod, Gram, Sketched, factor_bytes
 from sketchla.factors.probe import Guess, probe_condition
+from sketchla.factors.schur import SchurComplement, Stage
 from sketchla.rows import Rows
 from sketchla.rows.costs import Costs
 from sketchla.rows.patterns import disjoint_columns, select_columns
@@ -22,6 +25,11 @@ _LARGEST_SKETCH = 1 << 25
 MILD_COND = 1e5
 # Finding and eliminating disjoint columns takes about as long as this many residuals.
 ELIMINATION_PASSES = 12
+# Conjugate gradients on a Schur complement take this many steps on a well-connected graph, and in
+# each they sweep over this many entries for each column of the complement.
+_FEWEST_STEPS, _SWEEPS_IN_A_STEP = 25, 100
+# The lists and the fill of an approximate Cholesky factor.
+_BYTES_PER_EDGE = 200
 
 
 def is_small(rows: Rows) -> bool:
@@ -99,3 +107,26 @@ def plan_exact_factor(design: Design) -> list[FactorMethod]:
     sketch, seconds = size_sketch(costs, by_cholesky=guess.is_below(MILD_COND), exact=True)
     plan += [sketch] * (seconds < direct) + [safer(sketch)] * (2 * seconds < direct)
     return [*plan, Direct(disjoint)]
+
+
+def plan_schur(schur: SchurComplement, *, may_factor: bool) -> list[Stage]:
+    """List the preconditioners of a Schur complement, from the cheapest to the strongest.
+
+    Nobody knows beforehand how well a graph is connected. So each may iterate for as long as the
+    next takes to build, and is left out if that is less than even the best graph would need.
+    """
+    costs, n = Costs(schur.coupling, 2), schur.size
+    step = costs.residual + (schur.overlaps.nnz + _SWEEPS_IN_A_STEP * n) * costs.prices.swept_entry
+    lengths = np.diff(schur.second_coupling.indptr).astype(float)
+    edges = min(lengths @ (lengths - 1) / 2, len(schur.second) ** 2 / 2)
+    forming = lengths @ lengths * costs.prices.sparse_pair
+    laplacian = forming + edges * costs.prices.eliminated_edge
+    cholesky = costs.gram() + costs.cholesky
+    builds: list[tuple[Any, float]] = [("diagonal", 0.0)]
+    if _BYTES_PER_EDGE * edges < memory_limit() / 2 and (laplacian < cholesky or not may_factor):
+        builds.append(("laplacian", laplacian))
+    if may_factor and factor_bytes(n, schur.design.dtype.itemsize) < memory_limit() / 2:
+        builds.append(("cholesky", cholesky))
+    budgets = [int(seconds / step) for _, seconds in builds[1:]] + [min(200 + 4 * n, 50_000)]
+    stages = [Stage(kind, steps) for (kind, _), steps in zip(builds, budgets, strict=True)]
+    return [stage for stage in stages if stage.steps > _FEWEST_STEPS]

@@ -1,15 +1,11 @@
 """The result of a least-squares solve."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from sketchla._checks import choice
-from sketchla._stored import Stored
-
-KINDS = ("classical", "HC0", "HC1", "HC2", "HC3")
+from sketchla.least_squares.inference import ErrorSource, Inference
 
 
 def brief(values: Any) -> str:
@@ -25,10 +21,11 @@ def brief(values: Any) -> str:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class LstsqResult(Stored):
+class LstsqResult(Inference):
     """A least-squares solution and what is known about it.
 
-    The result refers to A and b, for `standard_errors`. A pickled copy leaves them behind.
+    The result refers to A and b, for `standard_errors` and `covariance`. A pickled copy leaves
+    them behind.
 
     Attributes
     ----------
@@ -71,45 +68,7 @@ class LstsqResult(Stored):
     method: str
     passes: int
     history: tuple[float, ...]
-    _errors: Callable[[str, bool], tuple[Any, Any]] | None = field(default=None)
-    _not_stored = ("_errors",)
-
-    def standard_errors(
-        self, kind: str = "classical", *, intercept: bool = False, progress: bool = False
-    ) -> Any:
-        """Return the standard error of each coefficient.
-
-        This reads A and b again, so they must not have changed. A coefficient that the data does
-        not determine gets NaN. So, under "HC2" and "HC3", does one that depends on a row of
-        leverage 1.
-
-        Parameters
-        ----------
-        kind : {"classical", "HC0", "HC1", "HC2", "HC3"}
-            "classical" assumes that the weighted errors have one variance; the others do not.
-        intercept : bool
-            Return a pair: the errors of x, and the error of the intercept.
-        progress : bool
-            Show a progress bar.
-
-        Returns
-        -------
-        array of x's shape, or a pair
-
-        Examples
-        --------
-        >>> import sketchla as sla
-        >>> fit = sla.lstsq([0, 1, 2, 3], [0, 1, 1, 3], intercept=True)
-        >>> fit.standard_errors("HC3").round(3)
-        array([0.425])
-        """
-        choice(kind, "kind", KINDS)
-        if self._errors is None:
-            raise ValueError(
-                "this result no longer has its data; get standard errors before pickling"
-            )
-        errors = self._errors(kind, progress)
-        return errors if intercept else errors[0]
+    _errors: ErrorSource | None = field(default=None)
 
     def __repr__(self) -> str:
         lines = {

@@ -27,6 +27,8 @@ class Prices:
     sparse_entry: float = 4e-10
     #: One pair of entries in the same row of a sparse matrix, in its Gram matrix.
     sparse_pair: float = 1e-9
+    #: One edge of a graph, from forming it to its approximate Cholesky factor.
+    eliminated_edge: float = 1.5e-7
     #: Adding one dense entry to a sketch that fits in cache, to one that does not; a sparse entry.
     scatter_cached: float = 0.8e-10
     scatter_dense: float = 1.8e-10

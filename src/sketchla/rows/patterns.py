@@ -5,12 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from sketchla._types import Array, double
+from sketchla._types import Array
 from sketchla.kernels.block import Block
 from sketchla.kernels.sparse.block import SparseBlock
 from sketchla.rows.passes import reduce, total
-from sketchla.rows.source import Rows
+from sketchla.rows.source import Rows, SparseRows, in_memory
 from sketchla.rows.view import View
+
+
+def canonical_rows(matrix: Any, name: str) -> Rows:
+    """Make a source of a CSR array that the library computed, with sorted and distinct indices."""
+    return in_memory(SparseRows(matrix, name).block_of(matrix), name)
 
 
 def _select(columns: Array, block: Block) -> Block:
@@ -22,14 +27,20 @@ def select_columns(rows: Rows, columns: Any) -> Rows:
     return View(partial(_select, columns), [rows], len(columns), rows.dtype)
 
 
-def _cross(left: Array, right: Array, block: SparseBlock) -> tuple[Any]:
-    chosen = block.data[:, left].astype(double(block.dtype), copy=False)
-    return ((chosen.T.tocsr().conj(copy=False) @ block.data)[:, right],)
+def _cross(left: Array, right: Array, disjoint: bool, block: SparseBlock) -> tuple[Any]:
+    return (block.cross(left, right, disjoint=disjoint),)
 
 
-def sparse_cross(rows: Rows, left: Array, right: Array) -> Any:
-    """Return A[:, left]ᴴ·A[:, right] as a sparse array."""
-    return total(partial(_cross, left, right), rows, least_rows=16 * len(left))[0]
+def sparse_cross(rows: Rows, left: Array, right: Array, *, disjoint: bool = True) -> Any:
+    """Return A[:, left]ᴴ·A[:, right] in CSR. If `disjoint`, no two of `left` share a row."""
+    return total(partial(_cross, left, right, disjoint), rows, least_rows=16 * rows.shape[1])[0]
+
+
+def scaled_entries(matrix: Any, rows: Array, columns: Array) -> Any:
+    """Turn a CSR array, in place, into diag(rows)·matrix·diag(columns)."""
+    matrix.data *= np.repeat(rows, np.diff(matrix.indptr))
+    matrix.data *= columns.take(matrix.indices)
+    return matrix
 
 
 def _predecessors(block: SparseBlock) -> Any:

@@ -37,6 +37,8 @@ class View(Rows):
 
     @property
     def rounding(self) -> Array:
+        if self.stored_eps is not None:
+            return super().rounding
         inherited, n = self.parents[0].rounding, self.shape[1]
         return inherited if len(inherited) == n else np.full(n, inherited.max(initial=0))
 

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -16,11 +15,12 @@ from sketchla.design.design import Design
 from sketchla.design.model import Model, all_weights_zero, read_model, root_weights
 from sketchla.factors.methods import Direct, factor_bytes
 from sketchla.kernels.dense.block import as_block
-from sketchla.least_squares.fit import ExactFactor, fit_result
+from sketchla.least_squares.fit import ExactFactor, FitErrors, fit_result
 from sketchla.least_squares.plan import Trivial
 from sketchla.least_squares.problem import Problem, Targets, read_targets
 from sketchla.least_squares.result import LstsqResult
 from sketchla.least_squares.solve import solve
+from sketchla.least_squares.spread import Spread
 from sketchla.rows import Job, Rows, deliver, in_memory, reduce
 from sketchla.rows.passes import Tree
 from sketchla.rows.summaries import qr_hints, why_not_finite
@@ -193,7 +193,7 @@ class StreamingLstsq(Stored):
         """Return the fit so far. More blocks may follow.
 
         Its backward error is measured against the factor, since the rows are gone. For the same
-        reason its only standard errors are the classical ones.
+        reason its standard errors and its covariance are only the classical ones.
 
         Returns
         -------
@@ -223,7 +223,7 @@ class StreamingLstsq(Stored):
             residual_norm=cast(real(layout.dtype), fit.residual_norm),
             backward_error=fit.backward_error + (EPS32 if is_single(layout.dtype) else EPS) / 2,
             passes=1,
-            _errors=partial(_classical_only, fit, ratio, partial(cast, real(layout.dtype))),
+            _errors=_ClassicalErrors(**vars(fit._errors), ratio=ratio, layout=layout),
         )
 
     def _solve(self, triangle: Array, shift: Array | None, layout: _Layout) -> LstsqResult:
@@ -267,11 +267,26 @@ def _cast(device: Any, dtype: DType, values: Any) -> Any:
     return deliver(values.astype(dtype), device) if isinstance(values, np.ndarray) else values
 
 
-def _classical_only(
-    fit: LstsqResult, ratio: float, cast: Callable[[Any], Any], kind: str, progress: bool
-) -> tuple[Any, Any]:
-    """Return the factor's own errors, with the stream's degrees of freedom in place of its own."""
-    if kind != "classical":
-        raise ValueError(f"{kind} errors need a second pass over the rows; use lstsq")
-    x, intercept = fit.standard_errors(intercept=True)
-    return cast(x * ratio), cast(intercept * ratio)
+@dataclass(frozen=True)
+class _ClassicalErrors(FitErrors):
+    """The factor's own errors, with the stream's degrees of freedom in place of its own."""
+
+    ratio: float
+    layout: _Layout
+
+    def codes(self, clusters: Any) -> list[Array]:
+        if clusters is not None:
+            raise ValueError("clustered errors need a second pass over the rows; use lstsq")
+        return []
+
+    def spread(
+        self, kind: str, clusters: list[Array], columns: Array, correlation: bool
+    ) -> Spread | None:
+        if kind != "classical":
+            raise ValueError(f"{kind} errors need a second pass over the rows; use lstsq")
+        spread = super().spread(kind, clusters, columns, correlation)
+        return spread and spread._replace(errors=spread.errors * self.ratio)
+
+    def present(self, values: Array) -> Any:
+        dtype = self.layout.dtype if values.ndim == 3 else real(self.layout.dtype)
+        return _cast(self.layout.device, dtype, super().present(values))

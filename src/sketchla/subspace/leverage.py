@@ -147,7 +147,13 @@ def model_leverage(
 
 
 def leverage_scores(
-    A: MatrixLike, *, rtol: float | None = None, rng: Seed = None, progress: bool = False
+    A: MatrixLike,
+    *,
+    weights: MatrixLike = None,
+    intercept: bool = False,
+    rtol: float | None = None,
+    rng: Seed = None,
+    progress: bool = False,
 ) -> Any:
     """Measure how much each row matters to the column space of A.
 
@@ -158,6 +164,8 @@ def leverage_scores(
     ----------
     A : matrix of shape (m, n)
         Dense, sparse, on disk, Dask or a tensor; tall or wide, of any rank.
+    weights, intercept
+        As in `lstsq`. The scores are then the diagonal of that fit's hat matrix.
     rtol : float, optional
         Allow this relative error in 99% of the rows, for speed. Exact scores are returned where
         they are cheaper. By default the scores are exact.
@@ -176,7 +184,9 @@ def leverage_scores(
     >>> import sketchla as sla
     >>> sla.leverage_scores([[1, 0], [1, 0], [1, 0], [1, 1]]).round(3)
     array([0.333, 0.333, 0.333, 1.   ])
+    >>> sla.leverage_scores([0, 0, 1], weights=[3, 1, 1], intercept=True).round(3)
+    array([0.75, 0.25, 1.  ])
     """
     rtol = None if rtol is None else fraction(rtol, "rtol")
     with Job(progress, "leverage"):
-        return model_leverage(read_model(A), rtol, rng, for_user=True)
+        return model_leverage(read_model(A, weights, intercept=intercept), rtol, rng, for_user=True)

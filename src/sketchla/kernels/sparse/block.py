@@ -127,6 +127,11 @@ class SparseBlock(Block):
         np.maximum.at(highest, columns, before)
         return highest
 
+    def cross(self, left: Array, right: Array, *, disjoint: bool) -> sparse.csr_array:
+        """Return A[:, left]ᴴ·A[:, right]; `disjoint` promises that no two of `left` share a row."""
+        chosen = self.data[:, left].astype(double(self.dtype), copy=False)
+        return (chosen.T.tocsr().conj(copy=False) @ self.data)[:, right].sorted_indices()
+
     def columns_as_rows(self) -> Self:
         """Return the transpose less its empty rows, in runs that rise in length and are alike.
 

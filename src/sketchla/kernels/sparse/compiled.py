@@ -50,6 +50,27 @@ class CompiledSparseBlock(SparseBlock):
         loops.predecessors(self.data.indptr, self.data.indices, highest)
         return highest
 
+    def cross(self, left: Array, right: Array, *, disjoint: bool) -> sparse.csr_array:
+        from sketchla.kernels.sparse import cross_loops
+
+        (m, n), dtype, shape = self.shape, double(self.dtype), (len(left), len(right))
+        index = self.data.indptr.dtype
+        places = np.full((2, n), -1, np.int32)
+        places[0, left], places[1, right] = np.arange(shape[0]), np.arange(shape[1])
+        if 8 * shape[0] * shape[1] <= self.data.nnz:
+            dense = np.zeros(shape, dtype)
+            cross_loops.add_dense(self._arrays, places, dense)
+            return sparse.csr_array(dense)
+        if not disjoint:
+            return super().cross(left, right, disjoint=False)
+        own, starts = np.empty(m, index), np.zeros(shape[0] + 2, index)
+        size = cross_loops.count_terms(self._arrays, places, own, starts)
+        out = np.empty(size, dtype), np.empty(size, index), starts
+        size = cross_loops.sum_terms(self._arrays, places, own, out, np.full(shape[1], -1, index))
+        product = sparse.csr_array((out[0][:size], out[1][:size], starts[:-1]), shape=shape)
+        product.sort_indices()
+        return product
+
     def add_sketch(self, out: Array, targets: Array, values: Array) -> None:
         from sketchla.kernels.sparse import loops
 
