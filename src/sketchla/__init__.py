@@ -11,6 +11,9 @@ from sketchla.lowrank.svd import SVDResult, svd
 from sketchla.products.matmul import gram, matmul
 from sketchla.products.probabilities import matmul_mse, sampling_probabilities
 from sketchla.products.result import Product
+from sketchla.psd.kernel import Kernel
+from sketchla.psd.nystrom import NystromResult, nystrom
+from sketchla.psd.solve import PSDSolution, solve_psd
 from sketchla.sketches.base import Sketch
 from sketchla.sketches.gaussian import Gaussian
 from sketchla.sketches.row_sample import RowSample
@@ -32,8 +35,11 @@ __all__ = [
     "EighResult",
     "Factorization",
     "Gaussian",
+    "Kernel",
     "LstsqResult",
+    "NystromResult",
     "PCAResult",
+    "PSDSolution",
     "Product",
     "RowSample",
     "SVDResult",
@@ -51,10 +57,12 @@ __all__ = [
     "lstsq",
     "matmul",
     "matmul_mse",
+    "nystrom",
     "pca",
     "sample_rows",
     "sampling_probabilities",
     "sketch_and_solve",
+    "solve_psd",
     "svd",
 ]
 

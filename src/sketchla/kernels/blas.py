@@ -186,6 +186,14 @@ def solve_upper(upper: Array, b: Array, *, adjoint: bool = False) -> Array:
     return np.full_like(solution, np.nan) if singular else np.asarray(solution)
 
 
+def divide_by_lower(block: Array, lower: Array) -> None:
+    """Overwrite a block, whose rows are contiguous, with lower⁻¹·block."""
+    assert block.strides[1] == block.itemsize or block.shape[1] == 1
+    lower, (m, n), one = np.ascontiguousarray(lower, block.dtype), block.shape, _one(block.dtype)
+    stride = max(n, block.strides[0] // block.itemsize)
+    _call("trsm", block.dtype, b"R", b"U", b"N", b"N", n, m, one, lower, m, block, stride)
+
+
 def triangle(a: Array, rows: int) -> Array:
     """Return the first `rows` rows of the R of a's QR. Overwrites a, which is in Fortran order."""
     m, n = a.shape

@@ -1,26 +1,21 @@
 """The first pass: it refuses bad entries, and finds the means and sizes that make a `Problem`."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from sketchla._types import EPS, EPS32, Array, MatrixLike, double, is_single
-from sketchla.kernels.block import reciprocal_power_of_two, squared_norms
-from sketchla.linalg.orthogonalize import gaussian_block
+from sketchla._types import Array, MatrixLike, double
+from sketchla.kernels.block import reciprocal_power_of_two
 from sketchla.linalg.small import safe_norms
 from sketchla.lowrank.problem import Order, Problem, identity_blocks
 from sketchla.operators import Operator, RowsOperator, as_operator
+from sketchla.operators.hermitian import probe, require_hermitian
 from sketchla.rows.summaries import finite_column_peaks, why_not_finite
 
 #: Between these Frobenius norms, float32 holds the squared norms of products with AᴴA.
 _MODERATE_NORMS = 2.0**-10, 2.0**25
 #: Outside these, a sum of squares may have overflowed, or lost entries to underflow.
 _SAFE_SQUARES = 1e-280, 1e280
-#: Random vectors that judge a matrix's size and symmetry. They give 28 independent differences.
-_PROBES = 8
-#: ‖A − Aᴴ‖ may be this share of ‖A‖: rounding leaves that in a computed inverse, say.
-_ASYMMETRY, _ASYMMETRY_IN_SINGLE = math.sqrt(EPS), 100 * EPS32
 
 
 class Adjusted(Operator):
@@ -82,13 +77,6 @@ def _moderating_factor(norm: float) -> float:
     return 1.0 if is_moderate else float(reciprocal_power_of_two(np.array(norm)))
 
 
-def _probe(matrix: Operator, rng: np.random.Generator) -> tuple[Array, Array, float]:
-    """Return random vectors, their products, and an estimate of the Frobenius norm."""
-    probes = gaussian_block(rng, matrix.shape[1], _PROBES, double(matrix.dtype))
-    products = matrix.times(probes)
-    return probes, products, float(safe_norms(products).max())
-
-
 def measure_columns(matrix: Operator, *, centre: bool = False, each: bool = False) -> Columns:
     """Find the means and norms. With `each`, a tiny column matters as much as the largest."""
     if not isinstance(matrix, RowsOperator):
@@ -125,7 +113,7 @@ def svd_problem(
     """Return the SVD of a matrix. A user's operator is measured exactly only if that is needed."""
     if needs_total or isinstance(matrix, RowsOperator):
         return measure_columns(matrix).problem(wants_long_side=wants_long_side)
-    factor = _moderating_factor(_probe(matrix, rng)[2])
+    factor = _moderating_factor(probe(matrix, rng).norm)
     return Problem(_multiplied(matrix, factor), factor, None, None, wants_long_side)
 
 
@@ -139,24 +127,5 @@ def _multiplied(matrix: Operator, factor: float) -> Operator:
 
 def eigenproblem(matrix: Operator, order: Order, rng: np.random.Generator) -> Problem:
     """Return the eigenproblem of a matrix, which must be Hermitian."""
-    name = matrix.name
-    probes, products, norm = _probe(matrix, rng)
-    if not math.isfinite(norm):
-        sources = [matrix.rows] if isinstance(matrix, RowsOperator) else []
-        raise why_not_finite(f"the norm of {name}", *sources)
-    factor = _moderating_factor(norm)
-    # For Gaussian x and y, xᴴ(A − Aᴴ)y is of the size of ‖A − Aᴴ‖.
-    forms = probes.conj().T @ (products * factor)
-    difference = math.sqrt(squared_norms(forms - forms.conj().T).sum()) / _PROBES
-    if difference > norm * factor * (
-        _ASYMMETRY_IN_SINGLE if is_single(matrix.dtype) else _ASYMMETRY
-    ):
-        kind, adjoint = (
-            ("Hermitian", ".conj().T") if matrix.dtype.kind == "c" else ("symmetric", ".T")
-        )
-        raise ValueError(
-            f"{name} is not {kind}: it differs from {name}{adjoint} by about "
-            f"{difference / (norm * factor):.0e} of its norm; pass ({name} + {name}{adjoint}) / 2 "
-            "if that is only rounding, and otherwise use svd"
-        )
+    factor = _moderating_factor(require_hermitian(matrix, rng, "use svd").norm)
     return Problem(_multiplied(matrix, factor), factor, order=order)

@@ -34,6 +34,9 @@ def as_rows(value: MatrixLike, name: str) -> Rows:
         return _from_array(value, name)
     if isinstance(value, Rows):
         return value
+    if hasattr(value, "_as_rows"):  # a matrix of the library's own that is computed, not stored
+        computed: Rows = value._as_rows(name)
+        return computed
     if value is None or hasattr(value, "matvec") or hasattr(value, "aslinearoperator"):
         raise TypeError(f"{name} must be a matrix or a vector of stored numbers, not {value!r}")
     if isinstance(value, str | os.PathLike):

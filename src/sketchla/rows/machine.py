@@ -63,6 +63,11 @@ class Prices:
     probe_overhead: float = 6e-4
     probed_term: float = 2e-6
     probe_step: float = 2e-11
+    #: One entry of a named kernel in the compiled loop, and each feature of its points.
+    kernel_entry: float = 1.3e-10
+    kernel_feature: float = 1.2e-11
+    #: One entry of a kernel that NumPy, SciPy or a user's function computes.
+    plain_kernel_entry: float = 4e-9
     #: Waiting for a device: once for each step, and once for each column of a factorization.
     launch: float = 0.0
     column_launch: float = 0.0
@@ -104,6 +109,9 @@ def processor_prices(thread_count: int) -> Prices:
         scatter_dense=two.scatter_dense / reading,
         scatter_sparse=two.scatter_sparse / computing,
         hashed_entry=two.hashed_entry / computing,
+        kernel_entry=two.kernel_entry / computing,
+        kernel_feature=two.kernel_feature / computing,
+        plain_kernel_entry=two.plain_kernel_entry / computing,
     )
 
 

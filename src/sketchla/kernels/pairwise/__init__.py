@@ -1,0 +1,1 @@
+"""Tiles of a kernel matrix, from two blocks of points."""

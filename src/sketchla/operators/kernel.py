@@ -1,0 +1,29 @@
+"""A kernel matrix as an operator."""
+
+import numpy as np
+
+from sketchla._types import Array
+from sketchla.operators.base import Adjoint, Operator
+from sketchla.operators.stored import RowsOperator
+from sketchla.rows.kernel import KernelRows
+
+
+class KernelOperator(RowsOperator):
+    """Multiplies tile by tile. Once it is shifted or scaled it reads rows, like any source."""
+
+    rows: KernelRows
+
+    def times(self, vectors: Array) -> Array:
+        return np.ascontiguousarray(self.rows.times(vectors), self.product_type(vectors))
+
+    def adjoint_times(self, vectors: Array) -> Array:
+        product = self.rows.transposed().times(vectors.conj()).conj()
+        return np.ascontiguousarray(product, self.product_type(vectors))
+
+    def normal_times(self, vectors: Array) -> tuple[Array, Array]:
+        # Two products that use symmetry compute no more entries than one pass over the rows.
+        kind = Operator if self.rows.is_symmetric else RowsOperator
+        return kind.normal_times(self, vectors)
+
+    def adjoint(self) -> Operator:
+        return Adjoint(self) if self.rows.is_symmetric else super().adjoint()

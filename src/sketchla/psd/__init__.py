@@ -1,0 +1,1 @@
+"""Positive semidefinite matrices: kernels, Nyström approximations and solves."""

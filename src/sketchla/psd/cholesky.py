@@ -1,0 +1,126 @@
+"""Cholesky's method on a whole matrix, a panel at a time.
+
+Only the triangle is stored, and the matrix itself never is. LAPACK would need twice the memory,
+and would neither show progress nor heed Ctrl-C.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from sketchla._checks import require_memory
+from sketchla._types import Array, DType, double
+from sketchla.kernels import blas
+from sketchla.psd.preconditioner import forms
+from sketchla.rows import Rows, entries
+from sketchla.rows.job import current_job
+from sketchla.rows.spans import on_threads, spans_of
+
+#: Rows in a panel, and the side of the tiles that threads share. BLAS is at full speed from here.
+PANEL = 512
+_EVERY = slice(None)
+
+
+class DenseCholesky:
+    """RᴴR = S·M·S, where S scales M's diagonal to 1. A panel holds rows of R, without the zeros."""
+
+    def __init__(self, panels: list[Array], scales: Array) -> None:
+        self._panels, self._scales = panels, scales[:, None]
+        self._spans = spans_of(len(scales), PANEL)
+        self._corners = [np.asfortranarray(panel[:, : len(panel)]) for panel in panels]
+
+    def solve(self, vectors: Array) -> Array:
+        """Return M⁻¹·vectors, as accurately as the factor's type allows."""
+        dtype = self._panels[0].dtype
+        if vectors.dtype.kind == "c" and dtype.kind != "c":
+            return self.solve(vectors.real) + 1j * self.solve(vectors.imag)
+        x = (vectors * self._scales).astype(dtype, order="C")
+        parts = list(zip(self._spans, self._corners, self._panels, strict=True))
+        for span, corner, panel in parts:
+            x[span] = blas.solve_upper(corner, x[span], adjoint=True)
+            x[span.stop :] -= (x[span].conj().T @ panel[:, len(panel) :]).conj().T
+        for span, corner, panel in reversed(parts):
+            x[span] = blas.solve_upper(corner, x[span] - panel[:, len(panel) :] @ x[span.stop :])
+        return np.asarray(x * self._scales)
+
+    def form(self, vectors: Array) -> tuple[Array, Array]:
+        """Return M⁻¹·vectors and their forms, as conjugate gradients take them."""
+        solved = self.solve(vectors)
+        return solved, forms(vectors, solved)
+
+    @property
+    def logdet(self) -> float:
+        """The logarithm of M's determinant."""
+        pivots = np.concatenate([corner.diagonal().real for corner in self._corners])
+        return 2 * float(np.log(pivots / self._scales[:, 0]).sum())
+
+
+def cholesky_bytes(n: int, dtype: DType) -> float:
+    """Return the memory that the factor and its making take."""
+    return n * (n / 2 + 5 * min(n, PANEL)) * dtype.itemsize
+
+
+def dense_cholesky(
+    rows: Rows, ridge: Array | float, dtype: DType, shift: float = 0.0
+) -> DenseCholesky | None:
+    """Factor M = A + diag(ridge), with its diagonal raised by the share `shift`.
+
+    Returns None if M is not positive definite in this type. Only A's upper triangle is used.
+    """
+    n, job = rows.shape[0], current_job()
+    require_memory(cholesky_bytes(n, dtype), f"a Cholesky factor of {rows.name}", "use fewer rows")
+    diagonal = entries.diagonal(rows).real + ridge
+    scales = np.where(diagonal > 0, diagonal, np.abs(diagonal).max() or 1.0) ** -0.5
+    scaled_diagonal = diagonal * scales * scales + shift
+    if job:
+        job.begin_pass({rows.name}, n)
+    panels: list[Array] = []
+    for own in spans_of(n, PANEL):
+        panel = np.empty((own.stop - own.start, n - own.start), dtype)
+        above = [earlier[:, -panel.shape[1] :] for earlier in panels]
+        weights = [-part[:, : len(panel)].conj().T for part in above]
+        band, tiles = entries.band(rows, own), spans_of(panel.shape[1], PANEL)
+        on_threads(partial(_reduce, panel, band, scales, scaled_diagonal, weights, above), tiles)
+        corner, failed = blas.cholesky(panel[:, : len(panel)])
+        if failed or not np.isfinite(corner.diagonal()).all():
+            return None
+        panel[:, : len(panel)] = _without_tiny(corner)
+        on_threads(partial(_divide, panel, np.ascontiguousarray(corner.conj().T)), tiles[1:])
+        panels.append(panel)
+        if job:
+            job.advance(len(panel))
+    return DenseCholesky(panels, scales)
+
+
+def _without_tiny(tile: Array) -> Array:
+    """Zero the entries whose products would be subnormal, which is slow on many processors."""
+    tile *= np.abs(tile) > np.finfo(tile.dtype).tiny ** 0.4
+    return tile
+
+
+def _reduce(
+    panel: Array,
+    band: entries.Band,
+    scales: Array,
+    diagonal: Array,
+    weights: list[Array],
+    above: list[Array],
+    span: slice,
+) -> None:
+    """Fill a tile of the panel with the scaled entries, less what earlier panels explain."""
+    start = len(scales) - panel.shape[1]
+    own, columns = slice(start, start + len(panel)), slice(start + span.start, start + span.stop)
+    given = band(_EVERY, columns).astype(double(panel.dtype), copy=False)
+    given *= scales[own, None]
+    given *= scales[columns]
+    if span.start == 0:
+        np.fill_diagonal(given, diagonal[own])
+    tile = _without_tiny(given.astype(panel.dtype, copy=False))
+    for left, right in zip(weights, above, strict=True):
+        blas.add_product(tile, left, right[:, span])
+    panel[:, span] = tile
+
+
+def _divide(panel: Array, lower: Array, span: slice) -> None:
+    blas.divide_by_lower(panel[:, span], lower)
+    _without_tiny(panel[:, span])
