@@ -250,6 +250,12 @@ def results():
         left, values, _ = np.linalg.svd((X - X.mean(axis=0)) / X.std(axis=0, ddof=1), False)
         scores = left[:5, :2] * values[:2]
         yield "pca", ("pca", sla.pca(X, 2, scale=True, rng=0), {"sizes": abs(scores)})
+    if hasattr(sla, "Kernel"):
+        K, entries = sla.Kernel(TALL, "poly", gamma=1, degree=2).T, (TALL @ TALL.T + 1) ** 2
+        yield "kernel", ("result", K, {"toarray": entries})
+        yield "nystrom", ("result", sla.nystrom([[4.0]], 1), {"factor": np.array([[2.0]])})
+        x = np.linalg.solve(entries + np.eye(12), Y[:12])
+        yield "psd solution", ("result", sla.solve_psd(K, Y[:12], ridge=1), {"x": x})
 
 
 def check_pca(result, sizes):
