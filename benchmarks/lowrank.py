@@ -198,7 +198,9 @@ def svd_passes():
             else:
                 np.save(path := Path(folder, "A.npy"), A)
             lazy = da.from_array(A, (A.shape[0] // 8, -1), name=False, asarray=False)
-            for kind, source in [("file", path), ("Dask", lazy)]:
+            # A sparse file of up to 128 MB is read once, and its passes are over memory.
+            files = [("file", path)] if path.stat().st_size > 1 << 27 else []
+            for kind, source in [*files, ("Dask", lazy)]:
                 passes, most = ours(source, k, centre).passes, 4 if A.shape[1] <= 5000 else 12
                 figure(f"{label}, {kind}", passes, "passes", most, at_most=True)
 

@@ -80,8 +80,8 @@ class BlockLanczos:
         self._past_cycles: list[tuple[Array, Array, Array]] = []
 
     def _set_next(self, block: Array) -> None:
-        self._next, columns = block, self._basis[:, self.size : self.size + self.width]
-        self._tall.by_runs(lambda span: np.copyto(columns[span], block[span]), columns, block)
+        self._next = block
+        self._tall.copy(block, self._basis[:, self.size : self.size + self.width])
 
     def _older(self, count: int) -> Older:
         """Bring the sketch of the basis up to this many columns."""

@@ -39,6 +39,10 @@ class TallProducts:
         parts = self.by_runs(lambda span: a[span].T @ b[span].conj(), a, b)
         return sum(parts[1:], parts[0].astype(double(a.dtype))).conj()  # type: ignore[no-any-return]
 
+    def copy(self, a: Array, out: Array) -> None:
+        """out[...] = a."""
+        self.by_runs(lambda span: np.copyto(out[span], a[span]), a, out)
+
     def subtract(self, block: Array, basis: Array, weights: Array) -> None:
         """block −= basis·weights, for a block in C order."""
         negated = (-weights).astype(block.dtype)

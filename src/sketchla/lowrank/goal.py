@@ -12,7 +12,7 @@ from sketchla._types import EPS, EPS32, Array, DType, is_single
 #: The contract allows 20ε·σ₁. The rest is left for the rounding of the result.
 _FLOOR_IN_EPS = 16
 #: The same margin on `rtol`.
-_SHARE_OF_RTOL = 0.85
+_SHARE_OF_RTOL = 0.96
 #: LAPACK's own residuals reach a hundred ε.
 _LEAST_RTOL = 1e-13
 #: Below this share of ‖A‖², subtracting Σσᵢ² from it leaves mostly rounding.

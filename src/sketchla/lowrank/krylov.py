@@ -13,6 +13,7 @@ from sketchla._plans import Unsuitable
 from sketchla._types import Array, is_single
 from sketchla.linalg.lanczos import BlockLanczos, Ritz
 from sketchla.linalg.orthogonalize import gaussian_block
+from sketchla.linalg.small import robust_svd
 from sketchla.lowrank.candidate import (
     Candidate,
     TooFew,
@@ -27,7 +28,7 @@ from sketchla.lowrank.threads import TALL
 from sketchla.rows import Job
 
 #: The share of the tolerance that Lanczos may use. Its estimates do not see its own rounding.
-_MARGIN = 0.7
+_MARGIN = 0.6
 #: Values within this many tolerances of each other may stand for more than were found. A block
 #: converges on half its width of values further apart, and misses one, with odds of 30^−(width/2).
 _CLUSTER_WIDTH = 30
@@ -204,5 +205,7 @@ def by_krylov(
     vectors = search.lanczos.vectors(ritz, powered=state.gains[: state.pairs] > 1)
     if method.augmented:
         # ±σ have the vectors (v, ±u)/√2. Near zero they mix, but their first parts still span v.
-        vectors = np.linalg.svd(vectors[: problem.shape[1]], full_matrices=False)[0]
+        # Slightly falling weights keep the vectors apart and in order, which the check rounds less.
+        weights = 1 - np.arange(state.pairs) // 2 / state.pairs
+        vectors = robust_svd(vectors[: problem.shape[1]] * weights)[0]
     return Candidate(state.values, vectors, state.wanted, state.norm)

@@ -6,9 +6,10 @@ from sketchla._types import EPS32, Array, DType, is_single
 from sketchla.lowrank.threads import TALL
 
 #: Entries this close count as equally large, so that rounding does not choose between ±1/√2.
-_TIE, _TIE_IN_SINGLE = 1e-12, 2 * EPS32
+#: Evening them out must leave the vectors orthonormal to rounding.
+_TIE, _TIE_IN_SINGLE = 5e-14, 2 * EPS32
 #: The share of a residual's leeway that evening out a tie may use.
-_SHARE_OF_LEEWAY = 0.1
+_SHARE_OF_LEEWAY = 0.03
 
 
 def rotated(vectors: Array, phases: Array, dtype: DType) -> Array:
