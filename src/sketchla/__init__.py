@@ -4,6 +4,7 @@ from sketchla import _format1, _stored
 from sketchla._checks import ConvergenceError
 from sketchla.least_squares.factorization import Factorization, factor, lstsq
 from sketchla.least_squares.result import LstsqResult
+from sketchla.least_squares.ridge_path.path import RidgePath, ridge_path
 from sketchla.least_squares.sketch_and_solve import SketchedSolution, sketch_and_solve
 from sketchla.lowrank.eigh import EighResult, eigh
 from sketchla.lowrank.pca import PCAResult, pca
@@ -41,6 +42,7 @@ __all__ = [
     "PCAResult",
     "PSDSolution",
     "Product",
+    "RidgePath",
     "RowSample",
     "SVDResult",
     "Sketch",
@@ -59,6 +61,7 @@ __all__ = [
     "matmul_mse",
     "nystrom",
     "pca",
+    "ridge_path",
     "sample_rows",
     "sampling_probabilities",
     "sketch_and_solve",

@@ -54,6 +54,8 @@ class Design(NamedTuple):
     norms: Array = np.empty(0)
     #: How much of each unit-norm column may be the rounding of its entries as they were stored.
     noise: Array | None = None
+    #: A ridge for each column of x, which the products then use in place of `penalty`.
+    ridges: Array | None = None
 
     @classmethod
     def of(cls, rows: Rows, model: Model, shift: Array | None = None) -> "Design":
@@ -107,10 +109,13 @@ class Design(NamedTuple):
     def _with_penalty(
         self, x: Array, sums: Array, squares: Array, sign: int
     ) -> tuple[Array, Array]:
-        if self.penalty is not None:
-            x *= self.penalty[:, None]
+        penalty = None if self.penalty is None else self.penalty[:, None]
+        if self.ridges is not None:
+            penalty = np.outer(self.user_weights * self.norms, np.sqrt(self.ridges))
+        if penalty is not None:
+            x *= penalty
             squares = squares + squared_norms(x)
-            x *= self.penalty[:, None]
+            x *= penalty
             sums = np.add(sums, x, out=x) if sign > 0 else np.subtract(sums, x, out=x)
         return sums / self.norms[:, None], squares
 

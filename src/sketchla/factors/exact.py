@@ -9,15 +9,18 @@ from sketchla.factors.methods import Direct, FactorMethod, factor_design
 from sketchla.factors.plan import plan_exact_factor
 
 
-def exact_factor(design: Design, rough: Factored | None = None) -> Factored:
-    """Return an exact factor, from a rough one where that works. It depends on no seed."""
+def exact_factor(design: Design, rough: Factored | None = None, defect: float = 0.0) -> Factored:
+    """Return a factor that is exact, or within this defect, from a rough one where that works.
+
+    It depends on no seed.
+    """
     if rough and rough.factor.is_exact:
         return rough
 
     def attempt(method: FactorMethod | None) -> Factored:
         factored = rough if method is None else factor_design(method, design, None, 0)
         assert factored is not None
-        return made_exact(factored)
+        return factored if factored.factor.defect < defect else made_exact(factored)
 
     plan: Sequence[FactorMethod | None] = [None, Direct()] if rough else plan_exact_factor(design)
     return run_plan(plan, attempt, f"cannot factor {design.rows.name}", "add a ridge")
