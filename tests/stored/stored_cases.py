@@ -256,6 +256,9 @@ def results():
         yield "nystrom", ("result", sla.nystrom([[4.0]], 1), {"factor": np.array([[2.0]])})
         x = np.linalg.solve(entries + np.eye(12), Y[:12])
         yield "psd solution", ("result", sla.solve_psd(K, Y[:12], ridge=1), {"x": x})
+    if hasattr(sla, "ridge_path"):
+        x = np.stack([reference(TALL, Y[:12], ridge=ridge)[0] for ridge in (9, 1)])
+        yield "ridge path", ("result", sla.ridge_path(TALL, Y[:12], [9, 1]), {"x": x})
 
 
 def check_pca(result, sizes):
@@ -324,6 +327,14 @@ def sklearn():
     cases["projection"] = "estimator", projection, {"predictions": projected[:5]}
     pipeline = make_pipeline(RandomProjection(2, random_state=0), Ridge(9)).fit(X, Y)
     cases["pipeline"] = "estimator", pipeline, fitted(projected, 9)
+    if hasattr(sla, "ridge_path"):
+        from sketchla.sklearn import RidgeClassifier, RidgeClassifierCV, RidgeCV
+
+        cases["ridge search"] = "estimator", RidgeCV([9]).fit(X, Y), fitted(X, 9)
+        x, intercept, _ = reference(X, np.sign(Y - Y.mean()), ridge=9, intercept=True)
+        labels = {"predictions": np.sign(X[:5] @ x + intercept)}
+        for model in RidgeClassifier(9), RidgeClassifierCV([9]):
+            cases[repr(model)] = "estimator", model.fit(X, np.sign(Y - Y.mean())), labels
     if hasattr(sla, "pca"):
         from sketchla.sklearn import PCA, TruncatedSVD
 

@@ -3,5 +3,14 @@
 from sketchla.plot.least_squares import convergence, leverage_profile
 from sketchla.plot.lowrank import scores, scree
 from sketchla.plot.products import error_curve
+from sketchla.plot.ridge import ridge_coefficients, ridge_scores
 
-__all__ = ["convergence", "error_curve", "leverage_profile", "scores", "scree"]
+__all__ = [
+    "convergence",
+    "error_curve",
+    "leverage_profile",
+    "ridge_coefficients",
+    "ridge_scores",
+    "scores",
+    "scree",
+]

@@ -8,7 +8,18 @@ import_extra("sklearn", "sklearn")
 from sketchla.sklearn.decomposition import PCA, TruncatedSVD  # noqa: E402
 from sketchla.sklearn.projection import RandomProjection  # noqa: E402
 from sketchla.sklearn.regression import LinearRegression, Ridge  # noqa: E402
+from sketchla.sklearn.ridge_classifiers import RidgeClassifier, RidgeClassifierCV  # noqa: E402
+from sketchla.sklearn.ridge_cv import RidgeCV  # noqa: E402
 
-__all__ = ["PCA", "LinearRegression", "RandomProjection", "Ridge", "TruncatedSVD"]
+__all__ = [
+    "PCA",
+    "LinearRegression",
+    "RandomProjection",
+    "Ridge",
+    "RidgeCV",
+    "RidgeClassifier",
+    "RidgeClassifierCV",
+    "TruncatedSVD",
+]
 
 publish(__name__)

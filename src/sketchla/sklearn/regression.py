@@ -1,41 +1,30 @@
 """`LinearRegression` and `Ridge`."""
 
 import copy
-import operator
 import warnings
 from abc import ABC, abstractmethod
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.base import MultiOutputMixin, RegressorMixin
 
-from sketchla._checks import flag, non_negative
-from sketchla._stored import Stored
-from sketchla._types import FLOAT64, Array, DType, MatrixLike, is_single
-from sketchla.design.model import Model, read_model
-from sketchla.least_squares.factorization import fit_model
-from sketchla.least_squares.problem import read_targets
+from sketchla._checks import non_negative
+from sketchla._types import Array, MatrixLike
+from sketchla.design.model import Model
 from sketchla.least_squares.result import LstsqResult
-from sketchla.rows import Job, Rows, View, as_rows
-from sketchla.rows.patterns import select_columns
-from sketchla.rows.summaries import column_peaks, why_not_finite
-from sketchla.sklearn._inputs import RandomState, by_position, seed, stored_rows, validated
+from sketchla.rows import Rows
+from sketchla.sklearn._inputs import RandomState, stored_rows, validated
+from sketchla.sklearn._linear import LinearModel, less_offsets, target_penalties
 from sketchla.streaming.lstsq import StreamingLstsq
 
 
-class _LeastSquares(Stored, MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):  # type: ignore[misc]
+class _LeastSquares(MultiOutputMixin, RegressorMixin, LinearModel, ABC):  # type: ignore[misc]
     """What the two regressors share. They differ in their penalties and their attributes."""
 
-    fit_intercept: bool
     positive: bool
     random_state: RandomState
-    coef_: Array
-    intercept_: Any
     _stream: StreamingLstsq | None = None
-    #: For integers too large for float64: a point among the rows, and the prediction there.
-    _origin: tuple[Array, Any] | None = None
 
     @abstractmethod
     def _penalties(self, targets: int) -> Array:
@@ -52,38 +41,10 @@ class _LeastSquares(Stored, MultiOutputMixin, RegressorMixin, BaseEstimator, ABC
     def _read(
         self, X: MatrixLike, y: MatrixLike, weights: MatrixLike, *, reset: bool
     ) -> tuple[Model, Rows]:
-        flag(self.fit_intercept, "fit_intercept")
-        if flag(self.positive, "positive"):
-            raise ValueError(
-                "positive=True is not supported, since sketchla solves without constraints; "
-                f"use sklearn.linear_model.{type(self).__name__}"
-            )
+        self._refuse_positive(self.positive)
         checked = validated(self, X, y=y, reset=reset, multi_output=True, y_numeric=True)
         rows, targets = stored_rows(X, checked[0], "X"), stored_rows(y, checked[1], "y")
-        if weights is not None:
-            weights = np.full(rows.shape[0], weights) if np.isscalar(weights) else weights
-            weights = by_position(as_rows(weights, "sample_weight"))
-        # As in scikit-learn, X alone sets the precision.
-        narrowed = is_single(rows.dtype) and not is_single(targets.dtype)
-        if narrowed and np.finfo(np.float32).max < column_peaks(targets).max() < np.inf:
-            raise ValueError("y is too large for X's float32; give X as float64")
-        model = read_model(rows, weights, 0.0, self.fit_intercept, self._rcond(checked[0]))
-        return model, read_targets(targets, model)
-
-    def _store(
-        self, fits: list[LstsqResult], order: Array, y: Rows, offsets: Array | None, dtype: DType
-    ) -> None:
-        """Keep the solutions, of which target j's is column order[j] of the fits side by side."""
-        coef = np.column_stack([fit.x for fit in fits]).T[order].astype(dtype)
-        intercept = np.hstack([fit.intercept for fit in fits])[order].astype(dtype)
-        self.coef_, self.intercept_ = (coef[0], intercept[0]) if y.is_vector else (coef, intercept)
-        self._origin = None
-        if offsets is not None:
-            self._origin = offsets, self.intercept_
-            self.intercept_ = self.intercept_ - self.coef_ @ offsets
-        if not self.fit_intercept:
-            self.intercept_ = 0.0
-        self._describe(fits[0])
+        return self._model(rows, targets, weights, self._rcond(checked[0]))
 
     def fit(self, X: MatrixLike, y: MatrixLike, sample_weight: MatrixLike = None) -> Self:
         """Fit the model to full accuracy, forgetting any earlier rows.
@@ -105,15 +66,7 @@ class _LeastSquares(Stored, MultiOutputMixin, RegressorMixin, BaseEstimator, ABC
         array([2.])
         """
         model, y = self._read(X, y, sample_weight, reset=True)
-        ridges, groups = np.unique(self._penalties(y.shape[1]), return_inverse=True)
-        fits = []
-        for group, ridge in enumerate(ridges.tolist()):
-            b = select_columns(y, np.flatnonzero(groups == group)) if len(ridges) > 1 else y
-            own, rng = model._replace(ridge=ridge, offsets=None), seed(self.random_state)
-            with Job() as job:
-                fits.append(fit_model(own, b, "auto", rng, job, model.a.dtype))
-        order = np.argsort(np.argsort(groups, kind="stable"))
-        self._store(fits, order, y, model.offsets, model.a.dtype)
+        self._describe(self._solve(model, y, self._penalties(y.shape[1]), self.random_state))
         self._stream = None
         return self
 
@@ -158,11 +111,12 @@ class _LeastSquares(Stored, MultiOutputMixin, RegressorMixin, BaseEstimator, ABC
         if self._stream is not None:
             offsets = self._origin[0] if self._origin else None
             dtype = np.promote_types(dtype, self.coef_.dtype)
-        stream.update(_less_offsets(model, offsets), y, model.weights)
+        stream.update(less_offsets(model, offsets), y, model.weights)
         # The ridge enters only the final solve, so one stream serves every penalty.
         ridges, groups = np.unique(penalties, return_inverse=True)
         fits = [_with_options(stream, ridge, model.rcond).result() for ridge in ridges.tolist()]
-        self._store(fits, groups * len(groups) + np.arange(len(groups)), y, offsets, dtype)
+        self._store_fits(fits, groups * len(groups) + np.arange(len(groups)), y, offsets, dtype)
+        self._describe(fits[0])
         self._stream = stream
         return self
 
@@ -183,40 +137,13 @@ class _LeastSquares(Stored, MultiOutputMixin, RegressorMixin, BaseEstimator, ABC
         >>> LinearRegression().fit([[0], [1]], [1, 3]).predict([[2]]).round(6)
         array([5.])
         """
-        check_is_fitted(self)
-        checked, intercept = validated(self, X, reset=False), self.intercept_
-        if self._origin:
-            (offsets, intercept), rows = self._origin, stored_rows(X, checked, "X")
-            checked = _less_offsets(read_model(rows, intercept=True), offsets)
-            checked = checked.read(0, rows.shape[0]).data
-        with np.errstate(all="ignore"):
-            predictions = checked @ self.coef_.T + intercept
-        if not np.isfinite(predictions).all():
-            raise why_not_finite("the prediction", as_rows(checked, "X"))
-        return predictions
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "coef_")
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
+        return self._linear(X)
 
 
 def _with_options(stream: StreamingLstsq, ridge: float, rcond: float | None) -> StreamingLstsq:
     twin = copy.copy(stream)
     twin.ridge, twin.rcond = ridge, rcond
     return twin
-
-
-def _less_offsets(model: Model, offsets: Array | None) -> Rows:
-    """Return the user's matrix less these offsets, in place of the model's own."""
-    change = (0 if offsets is None else offsets) - (0 if model.offsets is None else model.offsets)
-    if not np.any(change):
-        return model.a
-    build = operator.methodcaller("scaled", FLOAT64, shift=change)
-    return View(build, [model.a], model.a.shape[1], FLOAT64)
 
 
 class LinearRegression(_LeastSquares):
@@ -342,16 +269,9 @@ class Ridge(_LeastSquares):
         self.random_state = random_state
 
     def _penalties(self, targets: int) -> Array:
-        alphas = [non_negative(value, "alpha") for value in np.ravel(self.alpha).tolist()]
-        if len(alphas) not in (1, targets):
-            raise ValueError(
-                f"alpha has {len(alphas)} values and y has {targets} targets; "
-                "give one value, or one for each target"
-            )
-        return np.broadcast_to(alphas, targets)
+        return target_penalties(self.alpha, targets)
 
     def _describe(self, fit: LstsqResult) -> None:
         self.solver_ = fit.method
         self.n_iter_ = np.full(len(np.atleast_2d(self.coef_)), len(fit.history))
-        if self.coef_.ndim == 2 and len(self.coef_) == 1:
-            self.coef_ = self.coef_[0]
+        self._flatten_one_target()

@@ -188,7 +188,7 @@ def ridge_path(
     >>> import sketchla as sla
     >>> path = sla.ridge_path([1, 2, 3, 4], [2, 1, 4, 3], [0, 3, 30])
     >>> path.scores.round(2), path.best
-    (array([1.74, 1.46, 3.33]), 3.0)
+    (array([1.91, 1.66, 3.55]), 3.0)
     """
     model, given = read_model(A, weights, 0.0, intercept), read_ridges(ridges, "ridges")
     distinct, places = np.unique(given, return_inverse=True)
