@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sketchla._types import EPS32, Array, DType, is_single
+from sketchla._types import EPS32, FLOAT64, Array, DType, is_single, real
 from sketchla.lowrank.threads import TALL
 
 #: Entries this close count as equally large, so that rounding does not choose between ±1/√2.
@@ -27,7 +27,7 @@ def with_positive_peaks(vectors: Array, leeway: Array, dtype: DType) -> tuple[Ar
     """
     runs = TALL.by_runs(lambda span: (span, np.abs(vectors[span]).max(axis=0)), vectors)
     peaks = np.array([peak for _, peak in runs])
-    tie = np.minimum(_SHARE_OF_LEEWAY * leeway, _TIE_IN_SINGLE if is_single(dtype) else _TIE)
+    tie = _TIE_IN_SINGLE if is_single(dtype) else np.minimum(_SHARE_OF_LEEWAY * leeway, _TIE)
     bars, columns = peaks.max(axis=0) * (1 - tie), np.arange(vectors.shape[1])
     spans = [runs[first][0] for first in (peaks >= bars).argmax(axis=0)]
     places = [
@@ -35,6 +35,9 @@ def with_positive_peaks(vectors: Array, leeway: Array, dtype: DType) -> tuple[Ar
     ]
     phases = np.abs(vectors[places, columns]) / vectors[places, columns]
     out = rotated(vectors, phases, dtype)
-    # A rotation rounds complex magnitudes, so they are measured again.
-    out[places, columns] = np.abs(out).max(axis=0) if dtype.kind == "c" else peaks.max(axis=0)
+    largest = peaks.max(axis=0)
+    if dtype.kind == "c":
+        # A rotation rounds complex magnitudes, so they are measured again and rounded up.
+        largest = np.nextafter(np.abs(out, dtype=FLOAT64).max(axis=0).astype(real(dtype)), 2)
+    out[places, columns] = largest
     return out, phases
