@@ -15,6 +15,8 @@ from sketchla.products.result import Product
 from sketchla.psd.kernel import Kernel
 from sketchla.psd.nystrom import NystromResult, nystrom
 from sketchla.psd.solve import PSDSolution, solve_psd
+from sketchla.regression.regress import regress
+from sketchla.regression.result import RegressionResult
 from sketchla.sketches.base import Sketch
 from sketchla.sketches.gaussian import Gaussian
 from sketchla.sketches.row_sample import RowSample
@@ -42,6 +44,7 @@ __all__ = [
     "PCAResult",
     "PSDSolution",
     "Product",
+    "RegressionResult",
     "RidgePath",
     "RowSample",
     "SVDResult",
@@ -61,6 +64,7 @@ __all__ = [
     "matmul_mse",
     "nystrom",
     "pca",
+    "regress",
     "ridge_path",
     "sample_rows",
     "sampling_probabilities",

@@ -1,23 +1,24 @@
 """`sketchla lstsq`."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 
 import sketchla as sla
-from sketchla._types import Array
-from sketchla.cli import options, report
-from sketchla.cli.inputs import read
-from sketchla.cli.outputs import MATRICES, PICTURES, TABLES, Outputs
+from sketchla.cli import options, regression, report
+from sketchla.cli.inputs import as_data, read, read_any
+from sketchla.cli.outputs import MATRICES, PICTURES, Outputs
 from sketchla.cli.reduced import unscaled
+from sketchla.cli.solved import Solved
 from sketchla.least_squares.plan import METHODS
 from sketchla.least_squares.spread import KINDS
 from sketchla.rows import Rows, as_rows
 from sketchla.tables.data import Data
-from sketchla.tables.settings import INTERCEPT, Dialect, Selection
+from sketchla.tables.settings import Dialect, Selection
+from sketchla.tables.table import Table
 
 
 def _right_hand_sides(path: Path, dialect: Dialect, a: Data) -> Rows:
@@ -29,26 +30,16 @@ def _right_hand_sides(path: Path, dialect: Dialect, a: Data) -> Rows:
     return b
 
 
-def _stacked(x: Array, constant: Any, intercept: bool) -> Array:
-    """Put the intercept's row first, if there is one."""
-    return np.concatenate([np.asarray(constant, x.dtype)[None], x]) if intercept else x
-
-
-def _lines(names: list[str], x: Array, errors: Array | None) -> tuple[list[str], list[list[Any]]]:
-    """Return the header and the rows of the table of coefficients."""
-    header, columns = ["name"], [names]
-    for k in range(1 if x.ndim == 1 else x.shape[1]):
-        for title, values in (("coefficient", x), ("standard_error", errors)):
-            if values is not None:
-                header.append(title if x.ndim == 1 else f"{title}_{k + 1}")
-                columns.append((values if x.ndim == 1 else values[:, k]).tolist())
-    return header, [list(row) for row in zip(*columns, strict=True)]
+def _regression_options(selection: Selection, files: regression.Files) -> list[str]:
+    """List the options in use that need a table of observations and a fit without a ridge."""
+    given = {"absorb": selection.absorb, "cluster": selection.cluster, **vars(files)}
+    return [f"--{name}" for name, value in given.items() if value]
 
 
 @click.command()
 @click.argument("a", type=options.INPUT)
 @click.argument("b", type=options.INPUT, required=False)
-@options.selection
+@options.regression
 @click.option("--ridge", type=click.FloatRange(0), default=0.0, help="The penalty on |x|^2.")
 @click.option(
     "--errors",
@@ -58,7 +49,8 @@ def _lines(names: list[str], x: Array, errors: Array | None) -> tuple[list[str],
 )
 @click.option("--method", type=click.Choice(METHODS), default="auto", help="The preconditioner.")
 @options.output("the coefficients")
-@options.plot("the convergence")
+@options.plot("the coefficients and the residuals")
+@regression.files
 @options.seed
 @options.as_json
 @options.dialect
@@ -71,6 +63,7 @@ def lstsq(
     method: str,
     output: Path | None,
     plot: Path | None,
+    files: regression.Files,
     seed: int | None,
     as_json: bool,
     dialect: Dialect,
@@ -82,6 +75,7 @@ def lstsq(
       sketchla lstsq A.npy b.npy -o x.npy
       sketchla lstsq flights.csv.gz --target arr_delay --features dep_delay,distance \\
           --categorical carrier,origin --drop-missing
+      sketchla lstsq panel.parquet --target wage --absorb worker,firm --cluster firm
     """
     if (b is None) == (selection.target is None):
         raise click.UsageError("give either a second file or a --target column")
@@ -89,52 +83,44 @@ def lstsq(
         raise click.UsageError("--drop-missing needs --target: two files must keep the same rows")
     if ridge and kind in KINDS:
         raise click.UsageError("--ridge biases the fit, so --errors would mislead; give only one")
-    progress = report.on_terminal()
-    with Outputs(a, b) as outputs:
+    if (needs := _regression_options(selection, files)) and (b or ridge):
+        rival = "a second file; name a --target column" if b else "--ridge; give only one"
+        raise click.UsageError(f"{needs[0]} does not go with {rival}")
+    if files.effects and not selection.absorb:
+        raise click.UsageError("--effects writes absorbed effects; name columns with --absorb")
+    how: dict[str, Any] = {"method": method, "rng": seed, "progress": report.on_terminal()}
+    with Outputs(a, b, files.predict) as outputs:
         outputs.claim(output, MATRICES)
         outputs.claim(plot, PICTURES)
-        data = read(a, "A", dialect, replace(selection, drop_missing=None) if b else selection)
-        target = _right_hand_sides(b, dialect, data) if b else data.target
-        intercept = bool(data.intercept)
-        fit = sla.lstsq(
-            data.rows,
-            target,
-            weights=data.weights,
-            ridge=ridge,
-            intercept=intercept,
-            method=method,
-            rng=seed,
-            progress=progress,
-        )
-        kind = kind or ("none" if b or ridge or fit.rank is None else "classical")
-        x, errors = _stacked(fit.x, fit.intercept, intercept), None
-        if kind != "none":
-            of_x, of_constant = fit.standard_errors(kind, intercept=True, progress=progress)
-            errors = _stacked(of_x, of_constant, intercept)
-        names = [INTERCEPT] * intercept + list(data.names or map(str, range(1, len(fit.x) + 1)))
-        header, lines = _lines(names, x, errors)
-        if output and data.names and output.suffix.lower() in TABLES:
-            outputs.table(output, header, lines)
-        elif output:
-            outputs.matrix(output, x)
-        if plot:
-            outputs.picture(plot, lambda module, ax: module.convergence(fit, ax=ax))
+        files.claim(outputs)
+        found = read_any(a, "A", dialect, replace(selection, drop_missing=None) if b else selection)
+        if isinstance(found, Table) and not (b or ridge):
+            from sketchla.regression.fit import fit_table
 
-    facts: dict[str, Any] = {
-        "rank": fit.rank,
-        "residual_norm": np.asarray(fit.residual_norm).tolist(),
-        **data.counts(),
-    }
-    if as_json:
-        model = {"names": names, "coefficients": x, "standard_errors": errors, "errors": kind}
-        route = {"cond": fit.cond, "backward_error": fit.backward_error, "method": fit.method}
-        report.print_json({**model, "baselines": data.baselines, **facts, **route})
-        return
-    if data.names or not output:
-        report.print_table([title.replace("_", " ") for title in header], lines)
-    report.print_facts({**facts, "baselines": list(data.baselines)} if data.baselines else facts)
-    if fit.rank is not None and fit.rank < len(names):
-        click.echo(
-            f"\nThe data determine only {fit.rank} combinations of the {len(names)} coefficients; "
-            "this is the solution of least norm."
-        )
+            fitted = fit_table(found, kind or "classical", dialect, **how)
+            regression.write_fit(fitted, outputs, output, plot, files)
+            show = partial(regression.print_fit, fitted)
+        elif needs:
+            raise ValueError(
+                f"{a} holds the weighted rows of a sample or a sketch; "
+                f"use {needs[0]} on the table that it came from"
+            )
+        else:
+            data = as_data(found, "A")
+            data = replace(data, target=_right_hand_sides(b, dialect, data)) if b else data
+            intercept = bool(data.intercept)
+            fit = sla.lstsq(
+                data.rows,
+                data.target,
+                weights=data.weights,
+                ridge=ridge,
+                intercept=intercept,
+                **how,
+            )
+            usual = "none" if ridge or fit.rank is None else "classical"
+            solved = Solved(data, fit, kind or ("none" if b else usual))
+            solved.write(outputs, output)
+            if plot:
+                replace(solved, kind=kind or usual).draw(outputs, plot)
+            show = partial(solved.print, with_table=bool(data.names or not output))
+    show(as_json)

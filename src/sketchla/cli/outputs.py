@@ -5,7 +5,7 @@ import csv
 import itertools
 import os
 import secrets
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import IO, Any, Self
@@ -15,10 +15,13 @@ import numpy as np
 from sketchla._checks import import_extra
 from sketchla._types import Array, DType
 
-TABLES = (".csv", ".tsv")
+PARQUET = ".parquet"
+TABLES = (".csv", ".tsv", PARQUET)
 MATRICES = (".npy", ".mtx", *TABLES)
 PICTURES = (".png", ".svg", ".pdf")
 _PANEL_INCHES = 7, 4.5
+#: The rows of a text table that are held as Python objects.
+_ROWS_AT_A_TIME = 1 << 16
 
 
 def _inert(cell: Any) -> Any:
@@ -97,6 +100,8 @@ class Outputs:
             raise ValueError(f"{path} is not a file that can be replaced; choose another name")
         if suffixes == PICTURES:
             import_extra("matplotlib", "plot")
+        if path.suffix.lower() == PARQUET:
+            import_extra("pyarrow", "tables")
         draft = place.with_name(f".sketchla-{secrets.token_hex(6)}")
         try:
             draft.touch(place.stat().st_mode & 0o777 if place.exists() else 0o666, exist_ok=False)
@@ -115,7 +120,35 @@ class Outputs:
                 f"cannot write {path} ({error.strerror or error}); choose a disk with more room"
             ) from error
 
-    def table(
+    def _parquet(self, path: Path, names: Sequence[str], blocks: Iterable[Sequence[Any]]) -> None:
+        """Write blocks that each hold a sequence for every column. NaN becomes null."""
+        arrow, parquet = (
+            import_extra("pyarrow", "tables"),
+            import_extra("pyarrow.parquet", "tables"),
+        )
+        with self._draft(path, "wb") as file, contextlib.ExitStack() as stack:
+            writer = None
+            for block in blocks:
+                arrays = [arrow.array(column, from_pandas=True) for column in block]
+                titles = list(names or map(str, range(1, len(arrays) + 1)))
+                table = arrow.Table.from_arrays(arrays, titles)
+                writer = writer or stack.enter_context(parquet.ParquetWriter(file, table.schema))
+                writer.write_table(table)
+
+    def columns(self, path: Path, columns: Mapping[str, Any]) -> None:
+        """Write named columns of text or numbers as a table."""
+        arrays = [np.asarray(column) for column in columns.values()]
+        for array in arrays:
+            _require_real(path, array)
+        if path.suffix.lower() == PARQUET:
+            self._parquet(path, list(columns), [arrays])
+            return
+        starts = range(0, len(arrays[0]), _ROWS_AT_A_TIME)
+        blocks = ([array[i : i + _ROWS_AT_A_TIME].tolist() for array in arrays] for i in starts)
+        rows = (row for block in blocks for row in zip(*block, strict=True))
+        self._text(path, list(columns), rows)
+
+    def _text(
         self, path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]], note: str = ""
     ) -> None:
         """Write CSV or TSV, with every digit of each number, below any note as a comment."""
@@ -133,7 +166,10 @@ class Outputs:
         columns = matrix.reshape(-1, 1) if matrix.ndim < 2 else matrix
         if suffix in TABLES:
             _require_real(path, matrix)
-            self.table(path, names, (row.tolist() for row in columns), note)
+            if suffix == PARQUET:
+                self._parquet(path, names, [columns.T])
+            else:
+                self._text(path, names, (row.tolist() for row in columns), note)
             return
         with self._draft(path, "wb") as file:
             if suffix == ".npy":
@@ -154,7 +190,10 @@ class Outputs:
         blocks, shape = itertools.chain([first], blocks), (rows, first.shape[1])
         if suffix in TABLES:
             _require_real(path, first)
-            self.table(path, names, (row.tolist() for block in blocks for row in block))
+            if suffix == PARQUET:
+                self._parquet(path, names, (block.T for block in blocks))
+            else:
+                self._text(path, names, (row.tolist() for block in blocks for row in block))
             return
         with self._draft(path, "wb") as file:
             (_write_npy if suffix == ".npy" else _write_mtx)(file, blocks, shape, first.dtype)

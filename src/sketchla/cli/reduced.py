@@ -15,7 +15,7 @@ from typing import Self
 import numpy as np
 
 from sketchla._types import Array
-from sketchla.cli.outputs import TABLES, Outputs, original_text
+from sketchla.cli.outputs import PARQUET, TABLES, Outputs, original_text
 from sketchla.rows import as_rows
 from sketchla.rows.npy import read_npy_header
 from sketchla.tables.cells import Header
@@ -80,17 +80,18 @@ class Reduced:
 
     def write(self, outputs: Outputs, path: Path) -> None:
         """Write the rows and their record, in the format that the name gives."""
-        if (
-            path.suffix.lower() in TABLES
-            and self.ones is not None
-            and (self.names or self.intercept)
-        ):
+        suffix = path.suffix.lower()
+        if suffix == PARQUET and self.ones is None:
+            raise ValueError(f"{path}: Parquet needs the record that these rows lack; use .npy")
+        # Only text has room for a note, so Parquet always gets the column.
+        is_named = bool(self.names or self.intercept or suffix == PARQUET)
+        if suffix in TABLES and self.ones is not None and is_named:
             mark = next(name for name, meaning in MARKS.items() if meaning is self.intercept)
             matrix = self._with_ones()
             outputs.matrix(
                 path, matrix, (mark, *(self.names or map(str, range(1, matrix.shape[1]))))
             )
-        elif path.suffix.lower() in TABLES or self.ones is None:
+        elif suffix in TABLES or self.ones is None:
             outputs.matrix(path, self.matrix, note=NOTE)
         else:
             record = {"names": self.names, "intercept": self.intercept, "ones": self.ones.tolist()}

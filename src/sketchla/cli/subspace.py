@@ -72,9 +72,10 @@ def leverage(
     as_json: bool,
     dialect: Dialect,
 ) -> None:
-    """List the most influential rows of A, counted from 1 below any header.
+    """List the rows of A with the highest leverage, counted from 1 below any header.
 
-    A --target column is left out, so the options of a fit give that fit's hat values.
+    A --target column is left out, so the options of a fit give that fit's hat values. These say
+    how much a row could move the fit; lstsq --influence says how much it does.
 
     \b
     Examples:
@@ -94,7 +95,7 @@ def leverage(
         rounded = scores.round(12)
         numbers = data.row_numbers(np.arange(len(scores)))
         if output and output.suffix.lower() in TABLES:
-            outputs.table(output, ["row", "leverage"], zip(numbers, scores, strict=True))
+            outputs.columns(output, {"row": numbers, "leverage": scores})
         elif output:
             # An array has no row numbers, so dropped rows keep their places.
             aligned = np.full(len(scores) + data.dropped, np.nan, scores.dtype)
@@ -119,7 +120,9 @@ def leverage(
 @click.option("--samples", type=options.COUNT, help="Keep this many rows instead.")
 @options.selection
 @options.output("the rows, times their weights")
-@click.option("--indices", type=options.OUTPUT, help="Write row numbers and weights: .csv .tsv.")
+@click.option(
+    "--indices", type=options.OUTPUT, help="Write row numbers and weights: .csv .tsv .parquet."
+)
 @options.seed
 @options.as_json
 @options.dialect
@@ -155,7 +158,7 @@ def sample(
             value = chosen.apply(data.rows, progress=progress)
             _reduced(chosen, value, data).write(outputs, output)
         if indices:
-            outputs.table(indices, ["row", "weight"], listed)
+            outputs.columns(indices, {"row": numbers, "weight": chosen.weights})
     facts = {"samples": len(listed), **data.counts()}
     if as_json:
         report.print_json({"rows": numbers, "weights": chosen.weights, **facts})

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 #: A longer label would widen a legend over the plot.
 _LABEL_LENGTH = 32
+#: Beyond this many rows, points would hide each other, so their density is drawn.
+_MOST_POINTS = 20_000
 
 
 def labelled_axes(ax: "Axes | None", title: str, x: str, y: str) -> "Axes":
@@ -31,8 +33,8 @@ def log_spaced(first: int, last: int, points: int) -> Array:
     return np.unique(np.geomspace(first, last, points).round().astype(np.intp))
 
 
-def log_errors(ax: "Axes", *curves: Array) -> None:
-    """Put the errors on a log scale, which gets a linear foot if it has to show a zero."""
+def log_heights(ax: "Axes", *curves: Array) -> None:
+    """Put the y axis on a log scale, which gets a linear foot if it has to show a zero."""
     errors = np.concatenate(curves)
     if errors.all():
         ax.set_yscale("log")
@@ -40,6 +42,23 @@ def log_errors(ax: "Axes", *curves: Array) -> None:
         foot = 10 ** np.floor(np.log10(errors[errors > 0].min()))
         ax.set_yscale("symlog", linthresh=foot)
         ax.set_ylim(-foot / 4, 2 * errors.max())
+
+
+def point_style(count: int) -> dict[str, Any]:
+    """Return how to draw this many points."""
+    # Points shrink as they crowd. Many of them would bloat an SVG or a PDF, unless they are pixels.
+    size = float(np.clip(_MOST_POINTS / max(count, 1), 2, 20))
+    return {"s": size, "linewidths": 0, "alpha": 0.7, "rasterized": size < 20}
+
+
+def scatter_or_density(ax: "Axes", x: Array, y: Array) -> None:
+    """Draw a point for each row or, of many, how many rows fall in each small cell."""
+    ax.set_axisbelow(True)
+    if len(x) > _MOST_POINTS:
+        cells = ax.hexbin(x, y, gridsize=120, bins="log", mincnt=1, linewidths=0.2)
+        ax.figure.colorbar(cells, ax=ax, label="rows")
+    else:
+        ax.scatter(x, y, **point_style(len(x)))
 
 
 def short_label(label: object) -> str:

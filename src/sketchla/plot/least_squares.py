@@ -7,7 +7,7 @@ import numpy as np
 from sketchla._checks import count, not_finite
 from sketchla._types import FLOAT64, Array, MatrixLike
 from sketchla.least_squares.result import LstsqResult
-from sketchla.plot.axes import labelled_axes, log_errors, log_spaced, plain_legend, short_label
+from sketchla.plot.axes import labelled_axes, log_heights, log_spaced, plain_legend, short_label
 from sketchla.rows import as_rows
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def _row_name(labels: Any, row: int) -> str:
 def leverage_profile(
     scores: MatrixLike, *, top: int = 5, labels: Any = None, ax: "Axes | None" = None
 ) -> "Axes":
-    """Plot leverage scores from the largest down, and name the top rows.
+    """Plot leverage scores from the largest down, on log scales, and name the top rows.
 
     Parameters
     ----------
@@ -79,7 +79,7 @@ def leverage_profile(
         values.mean(), color="0.5", linestyle=":", label=f"mean ({values.mean():.3g})"
     )
     ax.set_xscale("log")
-    ax.set_ylim(bottom=-0.03 * ordered[0], top=1.08 * ordered[0] or 1)
+    log_heights(ax, np.maximum(ordered, 0))
 
     # A legend keeps the names apart even where their points coincide.
     least = ordered[top - 1] if top else np.inf
@@ -126,6 +126,6 @@ def convergence(fit: LstsqResult, *, ax: "Axes | None" = None) -> "Axes":
     ax.plot(fit.history, "o-", label=f"{fit.method} route, {passes} over A")
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     # All the curves, so that solves can be compared on one Axes.
-    log_errors(ax, *[np.asarray(line.get_ydata(), float) for line in ax.lines])
+    log_heights(ax, *[np.asarray(line.get_ydata(), float) for line in ax.lines])
     ax.legend()
     return ax

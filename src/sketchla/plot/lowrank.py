@@ -9,7 +9,13 @@ from sketchla._types import Array, MatrixLike
 from sketchla.kernels.block import Block
 from sketchla.lowrank.pca import PCAResult
 from sketchla.lowrank.svd import SVDResult
-from sketchla.plot.axes import labelled_axes, plain_legend, short_label
+from sketchla.plot.axes import (
+    labelled_axes,
+    plain_legend,
+    point_style,
+    scatter_or_density,
+    short_label,
+)
 from sketchla.rows import as_rows, per_row
 
 if TYPE_CHECKING:
@@ -19,8 +25,6 @@ if TYPE_CHECKING:
 _MOST_MARKED = 60
 #: Singular values that span more than this factor get a log scale.
 _WIDE_SPAN = 100
-#: Beyond this many rows, points would hide each other, so their density is drawn.
-_MOST_POINTS = 20_000
 #: Matplotlib has this many distinct colours.
 _MOST_GROUPS = 10
 
@@ -154,15 +158,9 @@ def scores(
     part = ", real part" * np.iscomplexobj(points)
     x, y = (f"component {j + 1}{''.join(shares[j : j + 1])}{part}" for j in range(2))
     ax = labelled_axes(ax, f"Scores of {m:,} rows", x, y)
-    ax.set_axisbelow(True)
-    # Points shrink as they crowd. Many of them would bloat an SVG or a PDF, unless they are pixels.
-    size = float(np.clip(_MOST_POINTS / m, 2, 20))
-    style: dict[str, Any] = {"s": size, "linewidths": 0, "alpha": 0.7, "rasterized": size < 20}
-    if labels is not None:
-        _draw_groups(ax, points.real, list(labels), style)
-    elif m > _MOST_POINTS:
-        cells = ax.hexbin(*points.real.T, gridsize=120, bins="log", mincnt=1, linewidths=0.2)
-        ax.figure.colorbar(cells, ax=ax, label="rows")
+    if labels is None:
+        scatter_or_density(ax, *points.real.T)
     else:
-        ax.scatter(*points.real.T, **style)
+        ax.set_axisbelow(True)
+        _draw_groups(ax, points.real, list(labels), point_style(m))
     return ax

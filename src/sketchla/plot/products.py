@@ -7,7 +7,7 @@ import numpy as np
 
 from sketchla._checks import count, import_extra, read_rng
 from sketchla._types import Array, MatrixLike, Seed
-from sketchla.plot.axes import labelled_axes, log_errors, log_spaced
+from sketchla.plot.axes import labelled_axes, log_heights, log_spaced
 from sketchla.products.error_curve import measure_errors
 from sketchla.rows import as_rows
 
@@ -76,6 +76,6 @@ def error_curve(
     ax.plot(counts, with_replacement, "o", label="measured, with replacement")
     ax.plot(counts, default, "s-", markersize=4, label="measured, default")
     ax.set_xscale("log")
-    log_errors(ax, predicted, with_replacement, default)
+    log_heights(ax, predicted, with_replacement, default)
     ax.legend()
     return ax

@@ -1,1 +1,1 @@
-"""A model of a table: names, absorbed effects and a summary."""
+"""Regression on a table: names, absorbed effects, clustered errors and a summary."""
