@@ -1,5 +1,6 @@
 """`sketchla lstsq`."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ from sketchla.cli.solved import Solved
 from sketchla.least_squares.plan import METHODS
 from sketchla.least_squares.spread import KINDS
 from sketchla.rows import Rows, as_rows
+from sketchla.rows.source import only_call
 from sketchla.tables.data import Data
 from sketchla.tables.settings import Dialect, Selection
 from sketchla.tables.table import Table
@@ -89,7 +91,9 @@ def lstsq(
     if files.effects and not selection.absorb:
         raise click.UsageError("--effects writes absorbed effects; name columns with --absorb")
     how: dict[str, Any] = {"method": method, "rng": seed, "progress": report.on_terminal()}
-    with Outputs(a, b, files.predict) as outputs:
+    # Levels make sparse matrices, for which the compiled loops are loaded anyway.
+    has_levels = selection.absorb or selection.categorical
+    with Outputs(a, b, files.predict) as outputs, nullcontext() if has_levels else only_call():
         outputs.claim(output, MATRICES)
         outputs.claim(plot, PICTURES)
         files.claim(outputs)

@@ -67,7 +67,8 @@ class Solved:
         return columns
 
     def write(self, outputs: Outputs, path: Path | None) -> None:
-        """Write the coefficients. The errors are computed now, since a failure must write nothing."""
+        """Write the coefficients."""
+        # This computes the errors, whose failure must come before any file appears.
         columns = self.columns
         if path and self.data.names and path.suffix.lower() in TABLES:
             outputs.columns(path, columns)

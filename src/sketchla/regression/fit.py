@@ -32,7 +32,7 @@ def _without_singletons(table: Table) -> Table:
 def _require_clusters(clusters: list[Category], errors: str) -> None:
     if clusters and errors not in ("classical", "HC1", "none"):
         raise ValueError(
-            f"{option('cluster')} gives errors of its own kind; leave out {option('errors', errors)}"
+            f"{option('cluster')} has its own kind of errors; leave out {option('errors', errors)}"
         )
     for cluster in clusters:
         if len(cluster.levels) == 1:

@@ -97,10 +97,10 @@ class Fitted:
             values = self.estimates.predict(x, absorbed)
         if (is_open := np.isnan(values) & is_known).any():
             first = table.positions()[is_open.argmax()] + table.header.is_file
+            count = counted(int(is_open.sum()), "row")
             notes.append(
-                f"{table.header.path}: the prediction is NaN in {counted(int(is_open.sum()), 'row')}"
-                f", such as row {first}, since the fitted data do not determine that combination "
-                "of values and levels"
+                f"{table.header.path}: the prediction is NaN in {count}, such as row {first}, "
+                "since the fitted data do not determine that combination of values and levels"
             )
         values = _lined_up(np.where(is_known, values, np.nan), table.dropped)
         return values, [*table.header.notes, *notes]

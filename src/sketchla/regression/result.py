@@ -117,7 +117,7 @@ class RegressionResult(Stored):
         return values
 
     def residuals(self, *, progress: bool = False) -> Array:
-        """Return the target less its prediction for each row of the table; NaN if it was dropped."""
+        """Return the target less its prediction for each of the table's rows; NaN if dropped."""
         return self._fitted.residuals(progress)
 
     def influence(self, *, progress: bool = False) -> Any:

@@ -1,8 +1,9 @@
 """Sources of row blocks: what all have in common, and the matrices in memory."""
 
+import contextlib
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +22,19 @@ from sketchla.rows.labels import Labels
 #: Sizes from which compiled loops repay the half second that loading Numba takes.
 COMPILE_FROM = 1_000_000
 COMPILE_SPARSE_FROM = 100_000
+#: That is over many calls. On 16 million entries, one dense solve gains 0.03 s and waits 0.3 s.
+_ONE_CALL_FACTOR = 32
+
+
+@contextlib.contextmanager
+def only_call() -> Iterator[None]:
+    """Load the compiled loops only for dense input on which this process's one call repays it."""
+    global COMPILE_FROM
+    before, COMPILE_FROM = COMPILE_FROM, COMPILE_FROM * _ONE_CALL_FACTOR
+    try:
+        yield
+    finally:
+        COMPILE_FROM = before
 
 
 def deliver(result: Array, device: Any) -> Any:
