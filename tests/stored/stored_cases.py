@@ -259,6 +259,21 @@ def results():
     if hasattr(sla, "ridge_path"):
         x = np.stack([reference(TALL, Y[:12], ridge=ridge)[0] for ridge in (9, 1)])
         yield "ridge path", ("result", sla.ridge_path(TALL, Y[:12], [9, 1]), {"x": x})
+    if hasattr(sla, "regress"):
+        import pandas as pd
+
+        groups = np.arange(len(X)) % 3
+        table = pd.DataFrame({"y": Y, "x": X[:, 0], "g": np.array(list("abc"))[groups]})
+        design = np.column_stack([X[:, 0], np.eye(3)[groups]])
+        answers = {"new": table[:5].to_dict("list"), "values": design[:5] @ reference(design, Y)[0]}
+        yield "regression", ("regression", sla.regress(table, "y", absorb="g"), answers)
+
+
+def check_regression(fit, new, values):
+    import pandas as pd
+
+    assert "g (3 levels)" in str(fit)
+    assert_allclose(fit.predict(pd.DataFrame(new)), values, rtol=1e-9)
 
 
 def check_pca(result, sizes):

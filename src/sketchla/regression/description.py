@@ -61,6 +61,7 @@ class Description:
         clusters = zip(self.clusters, fit.cluster_counts, strict=False)
         by = " and ".join(f"{name} ({counted(count, 'cluster')})" for name, count in clusters)
         absorbed = self.levels_absorbed(fit).items()
+        freedom = fit.degrees_of_freedom
         more = ", ..." * (len(self.baselines) > _MOST_BASELINES)
         facts = {
             "errors": f"clustered by {by}" if by and self.errors != "none" else self.errors,
@@ -71,9 +72,7 @@ class Description:
             "within R-squared": _number(fit.within_r_squared),
             "residual norm": _number(fit.residual_norm),
             "rank": "" if fit.rank is None or self.absorbed else f"{fit.rank:,}",
-            "degrees of freedom": _number(fit.degrees_of_freedom, ",.0f")
-            if np.isfinite(fit.degrees_of_freedom)
-            else "",
+            "degrees of freedom": f"{freedom:,.0f}" if np.isfinite(freedom) else "",
             "rows used": f"{fit.rows_used:,}",
             "rows dropped": why or "0",
         }
@@ -89,7 +88,7 @@ class Description:
             ),
         }
         lacks_error = np.isnan(fit.standard_errors) & ~fit.undetermined
-        if fit.degrees_of_freedom <= 0 and self.errors != "none":
+        if not fit.degrees_of_freedom > 0 and self.errors != "none":
             findings["No error, since no residual degrees of freedom are left"] = lacks_error
         elif self.errors in ("HC2", "HC3"):
             findings[f"No {self.errors} error, since a row of leverage 1 decides it"] = lacks_error

@@ -1,12 +1,13 @@
 """`regress`: from a table and the names of its columns to a fit."""
 
+import os
 import warnings
 from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from sketchla._checks import choice, flag
-from sketchla.least_squares.result import KINDS
+from sketchla.least_squares.spread import KINDS
 from sketchla.regression.result import RegressionResult
 
 if TYPE_CHECKING:
@@ -131,6 +132,10 @@ def regress(
     )
     choice(errors, "errors", KINDS)
     dialect = Dialect.from_keywords(text_options)
+    if text_options and not isinstance(table, str | os.PathLike):
+        raise TypeError(
+            f"{next(iter(text_options))}= is for files; change the frame itself instead"
+        )
     found = read_table(table, "table", partial(_choose, selection), dialect, progress)
     fitted = fit_table(found, errors, dialect, progress=progress)
     for note in fitted.about.notes:
