@@ -1,6 +1,5 @@
 """The quick reader of text either agrees with the careful one or leaves the file to it."""
 
-
 import numpy as np
 import pytest
 
@@ -8,7 +7,7 @@ from sketchla.tables import plain_csv, read
 from sketchla.tables.columns import assign_roles
 from sketchla.tables.settings import Dialect, Selection
 
-ROWS = "".join(f"{i / 4},{i % 7 - 3}e-1,{i % 3 + 9},n{i}\n" for i in range(210))
+ROWS = "".join(f"{i / 4},{i % 7 - 3}e-1,{i % 3 + 9},{'note ' * 10}\n" for i in range(210))
 SELECTION = Selection("y", ("x",), ("g",), drop_missing=True)
 
 #: Last lines that the quick reader takes.
@@ -35,7 +34,7 @@ def outcome(path, quick, monkeypatch):
     careful = []
     with monkeypatch.context() as patch:
         patch.setattr(read, "PLAIN_FROM_BYTES", 0 if quick else np.inf)
-        patch.setattr(plain_csv, "PIECE_BYTES", 1500)
+        patch.setattr(plain_csv, "PIECE_BYTES", 5000)
         source = read.text_source
         patch.setattr(read, "text_source", lambda *given: careful.append(1) or source(*given))
         try:

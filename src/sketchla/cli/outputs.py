@@ -120,8 +120,8 @@ class Outputs:
                 f"cannot write {path} ({error.strerror or error}); choose a disk with more room"
             ) from error
 
-    def _parquet(self, path: Path, names: Sequence[str], blocks: Iterable[Sequence[Any]]) -> None:
-        """Write blocks that each hold a sequence for every column. NaN becomes null."""
+    def _parquet(self, path: Path, names: Sequence[str], blocks: Iterable[Iterable[Array]]) -> None:
+        """Write blocks that each hold an array for every column. NaN becomes null."""
         arrow, parquet = (
             import_extra("pyarrow", "tables"),
             import_extra("pyarrow.parquet", "tables"),

@@ -31,7 +31,9 @@ def draw_intervals(
     ax.axvline(0, color="0.5", linewidth=1)
     ax.hlines(places, lower[:shown], upper[:shown], color="C0", linewidth=2)
     ax.plot(x[:shown], places, "o", color="C0", markersize=5)
-    labels = [short_label(names[j]) + " (not determined)" * bool(np.isnan(x[j])) for j in places]
+    labels = [
+        short_label(names[j]) + " (not determined)" * bool(np.isnan(x[j])) for j in range(shown)
+    ]
     ax.set_yticks(places, labels, parse_math=False, usetex=False, fontsize="small")
     ax.set_ylim(max(shown, 1) - 0.5, -0.5)
     return ax
