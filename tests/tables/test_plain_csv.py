@@ -7,7 +7,7 @@ from sketchla.tables import plain_csv, read
 from sketchla.tables.columns import assign_roles
 from sketchla.tables.settings import Dialect, Selection
 
-ROWS = "".join(f"{i / 4},{i % 7 - 3}e-1,{i % 3 + 9},{'note ' * 10}\n" for i in range(210))
+ROWS = "".join(f"{i / 4},{i % 7 - 3}e-1,{i % 3 + 9},{'note ' * 10}\n" for i in range(420))
 SELECTION = Selection("y", ("x",), ("g",), drop_missing=True)
 
 #: Last lines that the quick reader takes.
@@ -59,7 +59,7 @@ def test_both_readers_agree(ending, tmp_path, monkeypatch):
         assert found == outcome(path, False, monkeypatch)[0]
 
 
-@pytest.mark.parametrize("last", ["1,2,9,Total", f"{209 * 210 / 8 + 1},1,9,"])
+@pytest.mark.parametrize("last", ["1,2,9,Total", f"{419 * 420 / 8 + 1},1,9,"])
 def test_a_row_of_totals_is_still_refused(last, tmp_path, monkeypatch):
     path = tmp_path / "t.csv"
     path.write_text(f"y,x,g,note\n{ROWS}1,1,9,\n{last}\n")
