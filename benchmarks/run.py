@@ -24,6 +24,7 @@ import files_and_processes  # noqa: E402
 import gpu  # noqa: E402
 import lowrank  # noqa: E402
 import quality  # noqa: E402
+import regress  # noqa: E402
 import survey  # noqa: E402
 import sweep  # noqa: E402
 import targets  # noqa: E402
@@ -44,6 +45,7 @@ SUITES = {
         *(survey.deficient, survey.spectra, survey.gigabytes, sweep.sweep),
         *(lowrank.svd_sparse, lowrank.svd_dense, lowrank.eigenpairs),
         *(lowrank.svd_passes, lowrank.pca_file),
+        regress.absorbed,
         *(quality.distortion, quality.guarantees),
         *(decomposition_estimators.small_estimators, decomposition_estimators.large_estimators),
     ]

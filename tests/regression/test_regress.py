@@ -158,6 +158,15 @@ def test_labels_of_every_type(kind, library):
     assert_allclose(fit.predict(frame), frame.groupby("g").y.transform("mean").astype(float))
 
 
+def test_polars_does_without_arrow(monkeypatch):
+    frame = FRAME.assign(worker=FRAME.worker * 10**9).replace("f3", None)
+    table = pl.from_pandas(frame).with_columns(pl.col("sector").cast(pl.Categorical))
+    fits = [sla.regress(t, "y", **PANEL, drop_missing=True) for t in (frame, table)]
+    monkeypatch.setattr("importlib.util.find_spec", lambda _: None)
+    fits.append(sla.regress(table, "y", **PANEL, drop_missing=True))
+    assert len(set(map(str, fits))) == 1
+
+
 def test_declared_categories_keep_their_order():
     order = ["unused", "shop", "mill", "farm"]
     frame = FRAME.assign(sector=pd.Categorical(FRAME.sector, order, ordered=True))

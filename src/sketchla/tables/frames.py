@@ -73,21 +73,24 @@ def _counted(values: Array) -> tuple[Array, Array] | None:
 
 def _hashed(column: Any) -> tuple[Array, Array, bool]:
     """Return codes and levels from the column's own library, and whether it orders the levels."""
-    native, is_ordered = column.to_native(), column.dtype == nw.Enum
+    native = column.to_native()
     if column.implementation.is_pandas_like():
         if hasattr(native.dtype, "categories"):
             return np.asarray(native.cat.codes), np.asarray(native.cat.categories), True
         codes, levels = native.factorize()
         return codes, np.asarray(levels.to_numpy(getattr(levels.dtype, "numpy_dtype", None))), False
-    if column.implementation.is_polars():
-        levels = native.dtype.categories if is_ordered else native.unique().drop_nulls()
-        codes = (
-            native.to_physical()
-            if is_ordered
-            else native.replace_strict(levels, range(len(levels)), default=None, return_dtype=int)
+    if column.dtype == nw.Enum:
+        codes = native.to_physical().cast(int).fill_null(NO_LEVEL)
+        return codes.to_numpy(), native.dtype.categories.to_numpy(), True
+    # Arrow hashes text five times as fast as polars, which can do without it.
+    if column.implementation.is_polars() and not importlib.util.find_spec("pyarrow"):
+        levels = native.unique().drop_nulls()
+        codes = native.replace_strict(
+            levels, range(len(levels)), default=NO_LEVEL, return_dtype=int
         )
-        return codes.cast(int).fill_null(NO_LEVEL).to_numpy(), levels.to_numpy(), is_ordered
-    encoded = native.dictionary_encode().combine_chunks()
+        return codes.to_numpy(), levels.to_numpy(), False
+    cells = native if column.implementation.is_pyarrow() else native.to_frame().to_arrow()[0]
+    encoded = cells.dictionary_encode().combine_chunks()
     codes = encoded.indices.cast("int32").fill_null(NO_LEVEL).to_numpy()
     return codes, encoded.dictionary.to_numpy(zero_copy_only=False), encoded.type.ordered
 
