@@ -22,6 +22,7 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
 import decomposition_estimators  # noqa: E402
 import files_and_processes  # noqa: E402
 import gpu  # noqa: E402
+import kernels  # noqa: E402
 import lowrank  # noqa: E402
 import quality  # noqa: E402
 import regress  # noqa: E402
@@ -46,6 +47,7 @@ SUITES = {
         *(lowrank.svd_sparse, lowrank.svd_dense, lowrank.eigenpairs),
         *(lowrank.svd_passes, lowrank.pca_file),
         regress.absorbed,
+        *(kernels.kernel_ridge, kernels.kernel_memory, kernels.nystrom, kernels.narrow_kernels),
         *(quality.distortion, quality.guarantees),
         *(decomposition_estimators.small_estimators, decomposition_estimators.large_estimators),
     ]

@@ -53,7 +53,7 @@ def check(K, expected, tolerance=1e-13):
     assert K.shape == expected.shape
     assert_allclose(K.toarray(), expected, **close)
     assert_allclose(K.diagonal(), expected.diagonal(), **close)
-    for k in 2, 20:
+    for k in 2, 33:
         V = np.random.default_rng(k).standard_normal((K.shape[1], k))
         assert_allclose(K @ V, expected @ V, **close)
     u = np.exp(1j * np.arange(K.shape[0]))
@@ -178,7 +178,7 @@ def test_it_works_wherever_a_matrix_does(both_paths):
 def test_types_shapes_pickles_and_progress(capsys):
     K = sla.Kernel(X.astype(np.float32), Y=Y.astype(np.float32)).T
     assert (K @ np.ones(len(X), np.float32)).dtype == np.float32
-    assert_array_equal(pickle.loads(pickle.dumps(K)).toarray(), K.toarray())
+    assert_array_equal(np.asarray(pickle.loads(pickle.dumps(K))), K.toarray())
     assert sla.Kernel(X[:0], Y=Y).toarray().shape == (0, len(Y))
     assert_array_equal(sla.Kernel(X, Y=Y[:0]) @ np.ones(0), np.zeros(len(X)))
     assert (K @ np.ones((len(X), 0))).shape == (len(Y), 0)
@@ -214,3 +214,8 @@ def test_bad_input(call, message):
 def test_storing_a_huge_kernel_is_refused_at_once():
     with pytest.raises(MemoryError, match="storing K"):
         sla.Kernel(np.zeros(3_000_000)).toarray()
+
+
+def test_long_products_are_shared_out_by_bands(both_paths):
+    x, V = np.tile(X, (8, 1)), RNG.standard_normal((len(Y), 2)) * [1, 1j]
+    assert_allclose(sla.Kernel(x, Y=Y, gamma=1) @ V, rbf(x, Y) @ V, atol=1e-13)

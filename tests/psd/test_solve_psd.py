@@ -25,6 +25,7 @@ ROUTES = [{}, {"method": "nystrom"}, {"method": "cholesky"}, {"rank": 100}]
 @pytest.fixture(autouse=True)
 def short_panels(monkeypatch):
     monkeypatch.setattr(cholesky, "PANEL", 100)
+    monkeypatch.setattr(cholesky, "_TILE", 70)
 
 
 def errors(M, x, b):
@@ -69,6 +70,14 @@ def test_a_narrow_kernel_soon_moves_on_to_a_float32_cholesky_factor(monkeypatch)
     assert found.method == "cholesky"
     assert found.steps < 20
     assert errors(np.exp(-2 * SQUARES) + 1e-3 * IDENTITY, found.x, B).max() <= 1e-8
+
+
+def test_a_sparse_matrix_with_a_flat_spectrum_is_not_made_dense():
+    line = sparse.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(100, 100))
+    laplacian, b = sparse.kronsum(line, line), np.random.default_rng(1).random(10_000)
+    found = sla.solve_psd(laplacian, b, rng=0)
+    assert found.rank == 0
+    assert errors(laplacian, found.x, b) <= 1e-8
 
 
 def test_a_matrix_too_large_to_factor_keeps_to_low_rank():

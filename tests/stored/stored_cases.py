@@ -350,6 +350,14 @@ def sklearn():
         labels = {"predictions": np.sign(X[:5] @ x + intercept)}
         for model in RidgeClassifier(9), RidgeClassifierCV([9]):
             cases[repr(model)] = "estimator", model.fit(X, np.sign(Y - Y.mean())), labels
+    if hasattr(sla, "Kernel"):
+        from sketchla.sklearn import KernelRidge, Nystroem
+
+        x = reference(X, Y, ridge=9)[0]
+        cases["kernel ridge"] = "estimator", KernelRidge(9).fit(X, Y), {"predictions": X[:5] @ x}
+        features = Nystroem("linear", n_components=1).fit(X[:1])
+        along = X[:5] @ X[:1].T / np.linalg.norm(X[0])
+        cases["nystroem"] = "estimator", features, {"predictions": along}
     if hasattr(sla, "pca"):
         from sketchla.sklearn import PCA, TruncatedSVD
 

@@ -78,8 +78,9 @@ def zeros(shape: tuple[int, ...], dtype: DType, order: Literal["C", "F"] = "C") 
     return out
 
 
-def add_product(out: Array, a: Array, b: Array) -> None:
-    """out += a·b in out's type, for a contiguous out."""
+def add_product(out: Array, a: Array, b: Array, *, negated: bool = False) -> None:
+    """out += a·b in out's type, or out −= a·b, for a contiguous out."""
+    sign = -_one(out.dtype) if negated else _one(out.dtype)
     if not out.flags.f_contiguous:
         out, a, b = out.T, b.T, a.T
     if not (out.size and a.size):
@@ -91,14 +92,14 @@ def add_product(out: Array, a: Array, b: Array) -> None:
         (m, n), one = a.shape[:: -1 if flipped else 1], _one(out.dtype)
         vector = np.ascontiguousarray(b, out.dtype)
         _call(
-            "gemv", out.dtype, b"T" if flipped else b"N", m, n, one, a, lda, vector, 1, one, out, 1
+            "gemv", out.dtype, b"T" if flipped else b"N", m, n, sign, a, lda, vector, 1, one, out, 1
         )
     else:
         a, a_flipped, lda = _operand(a, out.dtype)
         b, b_flipped, ldb = _operand(b, out.dtype)
         modes = b"T" if a_flipped else b"N", b"T" if b_flipped else b"N"
         (m, n), one = out.shape, _one(out.dtype)
-        _call("gemm", out.dtype, *modes, m, n, a.shape[1], one, a, lda, b, ldb, one, out, m)
+        _call("gemm", out.dtype, *modes, m, n, a.shape[1], sign, a, lda, b, ldb, one, out, m)
 
 
 @functools.singledispatch

@@ -1,7 +1,5 @@
 """A kernel matrix as an operator."""
 
-import numpy as np
-
 from sketchla._types import Array
 from sketchla.operators.base import Adjoint, Operator
 from sketchla.operators.stored import RowsOperator
@@ -14,11 +12,10 @@ class KernelOperator(RowsOperator):
     rows: KernelRows
 
     def times(self, vectors: Array) -> Array:
-        return np.ascontiguousarray(self.rows.times(vectors), self.product_type(vectors))
+        return self.rows.times(vectors, self.product_type(vectors))
 
     def adjoint_times(self, vectors: Array) -> Array:
-        product = self.rows.transposed().times(vectors.conj()).conj()
-        return np.ascontiguousarray(product, self.product_type(vectors))
+        return self.rows.transposed().times(vectors.conj(), self.product_type(vectors)).conj()
 
     def normal_times(self, vectors: Array) -> tuple[Array, Array]:
         # Two products that use symmetry compute no more entries than one pass over the rows.

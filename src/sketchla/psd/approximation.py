@@ -15,8 +15,11 @@ def read_square(value: MatrixLike, name: str) -> Operator:
     matrix = as_operator(value, name)
     m, n = matrix.shape
     if m != n or not n:
-        remedy = "leave out Y" if isinstance(matrix, KernelOperator) else "check its shape"
-        raise ValueError(f"{name} must be square and not empty, but is {m:,}×{n:,}; {remedy}")
+        has_two_sets = m != n and isinstance(matrix, KernelOperator)
+        remedy = "leave out Y" if has_two_sets else "check its shape"
+        raise ValueError(
+            f"{matrix.name} must be square and not empty, but is {m:,}×{n:,}; {remedy}"
+        )
     return matrix
 
 

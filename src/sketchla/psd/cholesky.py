@@ -9,15 +9,19 @@ from functools import partial
 import numpy as np
 
 from sketchla._checks import require_memory
-from sketchla._types import Array, DType, double
+from sketchla._types import Array, DType
 from sketchla.kernels import blas
 from sketchla.psd.preconditioner import forms
 from sketchla.rows import Rows, entries
 from sketchla.rows.job import current_job
-from sketchla.rows.spans import on_threads, spans_of
+from sketchla.rows.spans import even_spans, on_threads, spans_of
 
-#: Rows in a panel, and the side of the tiles that threads share. BLAS is at full speed from here.
-PANEL = 512
+#: Rows in a panel: enough for BLAS's full speed, and few enough for one thread to factor a corner.
+PANEL = 256
+#: The most columns in a tile, which is one thread's task.
+_TILE = 2048
+#: Just below ½, so that the product of two entries that are kept is a normal number.
+_TINY_EXPONENT = 0.45
 _EVERY = slice(None)
 
 
@@ -78,14 +82,14 @@ def dense_cholesky(
     for own in spans_of(n, PANEL):
         panel = np.empty((own.stop - own.start, n - own.start), dtype)
         above = [earlier[:, -panel.shape[1] :] for earlier in panels]
-        weights = [-part[:, : len(panel)].conj().T for part in above]
-        band, tiles = entries.band(rows, own), spans_of(panel.shape[1], PANEL)
-        on_threads(partial(_reduce, panel, band, scales, scaled_diagonal, weights, above), tiles)
+        reduce = partial(_reduce, panel, entries.band(rows, own), scales, scaled_diagonal, above)
+        on_threads(reduce, even_spans(0, panel.shape[1], _TILE))
         corner, failed = blas.cholesky(panel[:, : len(panel)])
         if failed or not np.isfinite(corner.diagonal()).all():
             return None
         panel[:, : len(panel)] = _without_tiny(corner)
-        on_threads(partial(_divide, panel, np.ascontiguousarray(corner.conj().T)), tiles[1:])
+        divide = partial(_divide, panel, np.ascontiguousarray(corner.conj().T))
+        on_threads(divide, even_spans(len(panel), panel.shape[1], _TILE))
         panels.append(panel)
         if job:
             job.advance(len(panel))
@@ -94,7 +98,7 @@ def dense_cholesky(
 
 def _without_tiny(tile: Array) -> Array:
     """Zero the entries whose products would be subnormal, which is slow on many processors."""
-    tile *= np.abs(tile) > np.finfo(tile.dtype).tiny ** 0.4
+    tile *= np.abs(tile) > np.finfo(tile.dtype).tiny ** _TINY_EXPONENT
     return tile
 
 
@@ -103,21 +107,20 @@ def _reduce(
     band: entries.Band,
     scales: Array,
     diagonal: Array,
-    weights: list[Array],
     above: list[Array],
     span: slice,
 ) -> None:
     """Fill a tile of the panel with the scaled entries, less what earlier panels explain."""
     start = len(scales) - panel.shape[1]
     own, columns = slice(start, start + len(panel)), slice(start + span.start, start + span.stop)
-    given = band(_EVERY, columns).astype(double(panel.dtype), copy=False)
+    given = band(_EVERY, columns)
     given *= scales[own, None]
     given *= scales[columns]
-    if span.start == 0:
-        np.fill_diagonal(given, diagonal[own])
+    if span.start < len(panel):
+        np.fill_diagonal(given[span.start :], diagonal[own][span])
     tile = _without_tiny(given.astype(panel.dtype, copy=False))
-    for left, right in zip(weights, above, strict=True):
-        blas.add_product(tile, left, right[:, span])
+    for earlier in above:
+        blas.add_product(tile, earlier[:, : len(panel)].conj().T, earlier[:, span], negated=True)
     panel[:, span] = tile
 
 

@@ -17,6 +17,8 @@ _RESERVED_BYTES = 1 << 29
 _LAST_COLUMNS = 16
 #: A factor whose columns shrink by less than this would not repay its products in a preconditioner.
 _LEAST_DECAY = 3
+#: The columns of a smooth kernel shrink about this much faster with each doubling of the rank.
+_STEEPENING = 1.3
 
 
 class Approximation(ABC):
@@ -42,6 +44,11 @@ class Approximation(ABC):
         """F, as a view."""
         return self._held[: self.rank].T
 
+    @property
+    def relative_error(self) -> float:
+        """The share of the trace that is left."""
+        return self.trace_left / self.trace if self.trace else 0.0
+
     @abstractmethod
     def _add_block(self, most: int, trace_left: float) -> None:
         """Add up to `most` columns, and no more than it takes to leave this much of the trace."""
@@ -56,10 +63,8 @@ class Approximation(ABC):
             if self._is_within(trace_left):
                 break
             self._add_block(self._most - self.rank, trace_left)
-            if job and self.trace > 0:
-                job.report(
-                    f"rank {self.rank}, {self.trace_left / self.trace:.1e} of the trace left"
-                )
+            if job:
+                job.report(f"rank {self.rank}, {self.relative_error:.1e} of the trace left")
 
     def _room(self, count: int) -> Array:
         """Return the rows of Fᵀ that the next columns will fill."""
@@ -92,6 +97,16 @@ class Approximation(ABC):
             return False
         last = self.squares[-_LAST_COLUMNS:].mean()
         return bool(self.squares.max() + ridge < _LEAST_DECAY * (last + ridge))
+
+    def foreseen_level(self, rank: int) -> float:
+        """Guess the size of the last columns at a higher rank, from how it has fallen so far."""
+        if self.rank < 2 * _LAST_COLUMNS or self.is_exhausted:
+            return 0.0
+        halfway, last = (
+            float(self.squares[stop - _LAST_COLUMNS : stop].mean())
+            for stop in (self.rank // 2, self.rank)
+        )
+        return last * math.pow(min(1.0, last / halfway), _STEEPENING * math.log2(rank / self.rank))
 
     def preconditioner(self, ridge: Array | float) -> NystromPreconditioner:
         """Return F·Fᴴ + D, where D is the ridge and the part of A's diagonal that F leaves."""

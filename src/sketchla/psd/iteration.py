@@ -53,6 +53,8 @@ class Iteration:
         self.b, self.rtol, self.strict, self.rounding = b, rtol, strict, rounding
         self.x, self.residual, self.steps = np.zeros_like(b), b.copy(), 0
         self._b_norms = np.where(b.any(axis=0), safe_norms(b), 1.0)
+        #: How many more steps the preconditioner that was last given up would have needed.
+        self.foreseen_steps = math.inf
         #: The relative residual of each column of x.
         self.errors = b.any(axis=0).astype(float)
 
@@ -65,15 +67,17 @@ class Iteration:
         return np.asarray(safe_norms(self.b - self.times(x)) / self._b_norms)
 
     def _noise_in_forms(self, vectors: Array) -> Array:
+        """Return the curvatures below which these directions count as null."""
         sizes = forms(vectors, self.diagonal * vectors)
-        return _ROUNDINGS * self.rounding * math.sqrt(len(vectors)) * sizes
+        return _ROUNDINGS * EPS * math.sqrt(len(vectors)) * sizes
 
     def _form(self, vectors: Array) -> tuple[Array, Array]:
         products = self.times(vectors)
-        curvatures = forms(vectors, products)
-        if (curvatures < -math.sqrt(len(vectors)) * self._noise_in_forms(vectors)).any():
+        curvatures, noise = forms(vectors, products), self._noise_in_forms(vectors)
+        if (curvatures < -math.sqrt(len(vectors)) * self.rounding / EPS * noise).any():
             raise not_definite(self.matrix.name)
-        return products, curvatures
+        # A null direction ends the iteration, which would otherwise diverge along it.
+        return products, np.where(curvatures > noise, curvatures, 0)
 
     def run(self, preconditioner: Form, steps: int, *, patient: bool) -> None:
         """Iterate until x is good enough. Unless `patient`, give up as soon as that looks slow."""
@@ -83,6 +87,7 @@ class Iteration:
             self._correct(open_, preconditioner, pace)
             missed = self.errors[open_] > self.rtol
             if pace.gave_up and missed.any():
+                self.foreseen_steps = pace.foreseen
                 raise Unsuitable(
                     f"the relative residual is {self.errors.max():.1e} after {self.steps:,} steps"
                 )
@@ -133,6 +138,7 @@ class _Pace:
 
     def __init__(self, steps: int, patient: bool) -> None:
         self.steps, self.patient, self.taken, self.gave_up = steps, patient, 0, False
+        self.foreseen = math.inf
 
     def restart(self) -> None:
         """Forget the residuals so far."""
@@ -149,5 +155,6 @@ class _Pace:
         if not self.patient and len(distances) >= max(_STEPS_TO_JUDGE, self.steps // 5):
             half = len(distances) // 2
             rate = (distances[-1 - half] - distances[-1]) / half
-            self.gave_up |= distances[-1] > rate * self.steps
+            self.foreseen = distances[-1] / rate if rate else math.inf
+            self.gave_up |= self.foreseen > self.steps
         return self.gave_up

@@ -133,12 +133,13 @@ class Kernel(Stored):
                 f"{other.name} has length {other.shape[0]} where the kernel has {n} points; "
                 "give one entry for each"
             )
-        require_memory(16 * (m + n) * k, f"the product with {other.name}", "use fewer columns")
         dtype = np.result_type(self.dtype, other.dtype)
+        size = (m + 3 * n) * k * dtype.itemsize
+        require_memory(size, f"the product with {other.name}", "use fewer columns")
         with Job(progress, "kernel"):
             rows = self._as_rows("K")
             require_aligned(rows.transposed(), other)
-            product = np.ascontiguousarray(rows.times(other.dense(dtype)), dtype)
+            product = rows.times(other.dense(dtype), dtype)
             if not np.isfinite(product).all():
                 raise why_not_finite(f"the product of the kernel and {other.name}", other)
         device = other.device if self._device is None else self._device
@@ -162,7 +163,9 @@ class Kernel(Stored):
         array([5., 9.])
         """
         with Job():
-            return self._deliver(self._as_rows("K").diagonal().astype(self.dtype))
+            return deliver(
+                self._finite(self._as_rows("K").diagonal().astype(self.dtype)), self._device
+            )
 
     def toarray(self, *, progress: bool = False) -> Any:
         """Return all the entries.
@@ -174,12 +177,19 @@ class Kernel(Stored):
         [[5.0, 3.0], [3.0, 9.0]]
         """
         with Job(flag(progress, "progress"), "kernel"):
-            return self._deliver(self._as_rows("K").dense(self.dtype))
+            return deliver(self._finite(self._as_rows("K").dense(self.dtype)), self._device)
 
-    def _deliver(self, entries: Array) -> Any:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("a Kernel stores no entries to share; allow a copy")
+        with Job():
+            return np.asarray(self._finite(self._as_rows("K").dense(self.dtype)), dtype)
+
+    def _finite(self, entries: Array) -> Array:
+        """Refuse entries that the cast to float32 has taken out of range."""
         if not np.isfinite([entries.real.min(initial=0), entries.real.max(initial=0)]).all():
             raise why_not_finite("the kernel")
-        return deliver(entries, self._device)
+        return entries
 
     def aslinearoperator(self) -> Any:
         """Return the matrix as a `scipy.sparse.linalg.LinearOperator`.

@@ -111,7 +111,7 @@ def nystrom(
         require_memory(n * rank * double(matrix.dtype).itemsize, f"k={rank:,}", "ask for fewer")
     with Job(flag(progress, "progress"), "nystrom"):
         found = approximate(matrix, rank, share, generator)
-    left = found.trace_left / found.trace if found.trace else 0.0
+    left = found.relative_error
     if k is None and left > share:
         raise ConvergenceError(
             f"nystrom: the {left:.1e} of A's trace that is left is rounding; ask for a larger error"
@@ -127,11 +127,12 @@ def approximate(
     matrix: Operator, rank: int, share: float, rng: np.random.Generator
 ) -> Approximation:
     """Return the checked approximation of this rank, or one that leaves this share of the trace."""
+    # The checks draw from their own stream, so a kernel and its stored copy get the same pivots.
+    checking, probe = np.random.default_rng(rng.integers(2**63)), None
     if isinstance(matrix, KernelOperator):
-        probe = None
-        _test_some_points(matrix, rng)
+        _test_some_points(matrix, checking)
     else:
-        probe = require_hermitian(matrix, rng, _REMEDY)
+        probe = require_hermitian(matrix, checking, _REMEDY)
     found = start_approximation(matrix, rng, refined=True)
     if isinstance(found, SketchedCholesky):
         _extend_sketch(found, rank, share)

@@ -16,7 +16,7 @@ from sketchla.kernels.block import squared_norms
 from sketchla.operators import RowsOperator
 from sketchla.psd.growing import Approximation
 from sketchla.rows import entries
-from sketchla.rows.spans import on_threads, spans_of
+from sketchla.rows.spans import even_spans, on_threads
 
 #: Pivots proposed at once: at least, and at most. Between these it is half of the rank so far.
 _LEAST_PROPOSALS, _MOST_PROPOSALS = 120, 256
@@ -93,7 +93,7 @@ class PivotedCholesky(Approximation):
             return squared_norms(tile), squared_norms(tile.T)
 
         by_row, by_column = zip(
-            *on_threads(work, spans_of(self.n, _SPAN), self.rows.name), strict=True
+            *on_threads(work, even_spans(0, self.n, _SPAN), self.rows.name), strict=True
         )
         taken, squares = np.concatenate(by_row), np.sum(by_column, axis=0)
         count = 1 + np.count_nonzero(self.trace_left - np.cumsum(squares[:-1]) > trace_left)

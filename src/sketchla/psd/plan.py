@@ -28,6 +28,9 @@ _LEAST_RANK = 64
 _NYSTROM_SHARE, _STEPS_SHARE = 0.25, 0.5
 #: Steps that even a good Nyström preconditioner takes, and that a Cholesky factor does.
 _USUAL_STEPS, _CHOLESKY_STEPS = 10, 3
+#: Products that are so cheap as to allow this many steps, as a sparse matrix's are, get a last
+#: try without any factor. Such an iteration may show no progress for its first hundred steps.
+_MANY_STEPS = 500
 #: With more steps than this, a Cholesky factor is too inexact for the matrix.
 _MOST_CHOLESKY_STEPS = {"single": 30, "double": 200}
 #: float32 rounding moves the eigenvalues of a scaled matrix by less than this times √n.
@@ -50,6 +53,8 @@ class Method:
     steps: int = 0
     is_last: bool = False
     rank: int = 0
+    #: Whether it is skipped if the factor before it suggests that it would need too many steps.
+    is_optional: bool = False
     #: For Cholesky: the type of the factor, and the share by which the diagonal is raised.
     dtype: DType | None = None
     shift: float = 0.0
@@ -127,7 +132,7 @@ class _Estimates:
         steps = _MOST_CHOLESKY_STEPS["double" if is_double else "single"]
         shift = (n + 32) * EPS * is_double
         return Method(
-            "cholesky", seconds, self.step(n * n, dtype), steps, is_double, 0, dtype, shift
+            "cholesky", seconds, self.step(n * n, dtype), steps, is_double, dtype=dtype, shift=shift
         )
 
     def fits(self, dtype: DType) -> bool:
@@ -186,6 +191,10 @@ def methods(
     patient = replace(low_rank[-1], steps=10 * n, is_last=True)
     if not whole:
         return [*plan[:-1], patient]
+    plan[1:] = [replace(method, is_optional=True) for method in plan[1:]]
+    plain = estimates.nystrom(0)
+    if (steps := int(rivals[-1] / plain.step_seconds)) >= _MANY_STEPS and ranks[-1]:
+        plan.append(replace(plain, steps=steps))
     return plan + whole + ([] if whole[-1].is_last else [patient])
 
 

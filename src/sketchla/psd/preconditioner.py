@@ -7,7 +7,7 @@ from sketchla._cached import cached
 from sketchla._types import EPS, Array
 from sketchla.kernels import blas
 from sketchla.rows import threads
-from sketchla.rows.spans import on_threads, spans_of
+from sketchla.rows.spans import even_spans, on_threads, spans_of
 
 #: Rows of the factor that are scaled at once, and that one task multiplies.
 _SCALED_RUN, _RUN = 512, 4096
@@ -28,7 +28,7 @@ class NystromPreconditioner:
     """
 
     def __init__(self, factor: Array, diagonal: Array) -> None:
-        self.factor, self._spans = factor, spans_of(len(factor), _RUN)
+        self.factor, self._spans = factor, even_spans(0, len(factor), _RUN)
         self._scales = diagonal[:, None] ** -0.5
         self._gram = self._scaled_gram()
         growth = max(1.0, _LEAST_DIAGONAL * float(self._gram.diagonal().real.sum()))
@@ -47,8 +47,7 @@ class NystromPreconditioner:
 
         # Each share is long enough to repay its own sum, and short enough to heed Ctrl-C.
         workers, gram = threads.thread_count(), np.zeros((k, k), dtype, "F")
-        rounds = -(-n // (workers * max(_RUN, 8 * k)))
-        shares = spans_of(n, max(_SCALED_RUN, -(-n // (rounds * workers))))
+        shares = even_spans(0, n, max(_RUN, 8 * k))
         for start in range(0, len(shares), workers):
             for added in on_threads(part, shares[start : start + workers]):
                 gram += added

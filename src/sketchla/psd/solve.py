@@ -7,26 +7,17 @@ from typing import Any
 import numpy as np
 
 from sketchla._checks import choice, count, flag, fraction, non_negative, overflow, read_rng
-from sketchla._plans import Unsuitable, run_plan
+from sketchla._plans import run_plan
 from sketchla._stored import Stored
-from sketchla._types import EPS, FLOAT64, Array, MatrixLike, Seed, double, is_single, real
-from sketchla.kernels.block import reciprocal_power_of_two
+from sketchla._types import FLOAT64, Array, MatrixLike, Seed, double, is_single
 from sketchla.operators import Operator, RowsOperator
 from sketchla.operators.hermitian import require_hermitian
 from sketchla.operators.kernel import KernelOperator
 from sketchla.psd import plan
-from sketchla.psd.approximation import read_square, start_approximation
-from sketchla.psd.cholesky import PANEL, dense_cholesky
-from sketchla.psd.growing import Approximation
-from sketchla.psd.iteration import Iteration, not_definite
+from sketchla.psd.approximation import read_square
+from sketchla.psd.solver import Solver
 from sketchla.rows import Job, Rows, as_rows, deliver, in_memory, require_aligned
-from sketchla.rows.spans import spans_of
 from sketchla.rows.summaries import finite_column_peaks
-
-_RTOL = 1e-8
-#: A factor stops growing once it leaves this many ridges of the trace. The eigenvalues that are
-#: left are then about as small as the ridge, which is all that a preconditioner needs.
-_RIDGES_LEFT = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -114,17 +105,16 @@ def solve_psd(
     choice(method, "method", ("auto", "nystrom", "cholesky"))
     if rank is not None and method == "cholesky":
         raise ValueError('rank has no meaning for method="cholesky"; leave one of them out')
-    methods = partial(plan.methods, name=method, rank=rank and count(rank, "rank", 0))
+    rank = None if rank is None else count(rank, "rank", 0)
+    methods = partial(plan.methods, name=method, rank=rank)
     rtol = None if rtol is None else fraction(rtol, "rtol")
     stored = [matrix.rows] if isinstance(matrix, RowsOperator) else []
     dtype = np.result_type(matrix.dtype, right.dtype)
     with Job(flag(progress, "progress"), "solve_psd"):
         ridges = _read_ridge(ridge, right, matrix.shape[0], stored)
         given = _read_column(right, matrix.shape[0], stored).astype(double(dtype), copy=False)
-        if plan.stores_entries(matrix) and method != "nystrom" and rank is None:
-            solver = _Solver(_checked(matrix, generator, store=True), ridges, generator)
-        else:
-            solver = _Solver(_checked(matrix, generator, store=False), ridges, generator)
+        store = plan.stores_entries(matrix) and method != "nystrom" and rank is None
+        solver = Solver(_checked(matrix, generator, store=store), ridges, generator)
         iteration, units = solver.start(given, rtol)
         chosen = methods(solver.matrix, max(1, given.shape[1]), solver.least_ridge_share)
         remedy = "raise ridge" + " or rtol" * (rtol is not None)
@@ -169,57 +159,3 @@ def _checked(matrix: Operator, rng: np.random.Generator, *, store: bool) -> Oper
     if not is_symmetric:
         require_hermitian(matrix, rng, "use lstsq")
     return matrix
-
-
-class _Solver:
-    """Makes the preconditioners of a plan. Each Nyström factor extends the one before."""
-
-    def __init__(self, matrix: Operator, ridges: Array, rng: np.random.Generator) -> None:
-        self.matrix, self.ridges, self.rng = matrix, ridges, rng
-        self._approximation: Approximation | None = start_approximation(matrix, rng)
-        diagonal = self._approximation.diagonal + ridges
-        if not np.isfinite(diagonal.sum()):
-            raise overflow(f"the trace of {matrix.name} plus the ridge")
-        if diagonal.min() < -EPS * diagonal.max():
-            raise not_definite(matrix.name)
-        self.diagonal = np.where(diagonal > 0, diagonal, diagonal.max() or 1.0)
-        self.least_ridge_share = float((ridges / self.diagonal).min())
-
-    def start(self, b: Array, rtol: float | None) -> tuple[Iteration, Array]:
-        """Return the iteration, for columns of b in units that keep all its sums in range."""
-        units = reciprocal_power_of_two(np.abs(b).max(axis=0))
-        units *= reciprocal_power_of_two(np.abs(b * units / np.sqrt(self.diagonal)[:, None]).max(0))
-        # A user's float32 code may stay in float32, whatever it is given.
-        is_exact = isinstance(self.matrix, RowsOperator)
-        rounding = EPS if is_exact else float(np.finfo(real(self.matrix.dtype)).eps)
-        system = self.matrix, self.ridges, self.diagonal, b * units
-        return Iteration(*system, rtol or _RTOL, strict=rtol is not None, rounding=rounding), units
-
-    def attempt(self, iteration: Iteration, method: plan.Method) -> tuple[str, int]:
-        """Finish the iteration by one method, and return its name and rank."""
-        if method.dtype is None:
-            found = self._approximation or start_approximation(self.matrix, self.rng)
-            self._approximation, ridge = found, float(np.median(self.ridges))
-            if not found.is_flat(ridge):
-                found.extend(method.rank, _RIDGES_LEFT * ridge)
-            low_rank = found.preconditioner(self.ridges)
-            iteration.run(low_rank.form, method.steps, patient=method.is_last)
-            return method.name, low_rank.factor.shape[1]
-        self._approximation = None  # the factor needs its memory
-        whole = dense_cholesky(self._entries(), self.ridges, method.dtype, method.shift)
-        if whole is None:
-            if method.is_last:
-                raise not_definite(self.matrix.name)
-            raise Unsuitable("its Cholesky factor does not exist in float32")
-        iteration.run(whole.form, method.steps, patient=method.is_last)
-        return method.name, self.matrix.shape[0]
-
-    def _entries(self) -> Rows:
-        matrix, n = self.matrix, self.matrix.shape[0]
-        if isinstance(matrix, RowsOperator):
-            return matrix.rows
-        entries = np.empty((n, n), double(matrix.dtype))
-        for span in spans_of(n, PANEL):
-            identity = np.eye(n, span.stop - span.start, -span.start, entries.dtype)
-            entries[:, span] = matrix.times(identity)
-        return in_memory(entries, matrix.name)

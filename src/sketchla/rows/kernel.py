@@ -1,13 +1,16 @@
 """A kernel matrix as a source: each tile is computed when it is needed."""
 
+import functools
+import operator
 import threading
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from sketchla._checks import require_memory
-from sketchla._types import Array, DType, double
+from sketchla._types import Array, DType, double, real
 from sketchla.kernels.block import Block
 from sketchla.kernels.pairwise.formula import DOT, Formula
 from sketchla.kernels.pairwise.tiles import (
@@ -28,6 +31,10 @@ from sketchla.rows.thread_pool import run_tasks
 STORED_SIDE, LONG_SIDE = 512, 1024
 #: A function gives the diagonal in tiles of this side, whose other entries are wasted.
 _DIAGONAL_SIDE = 32
+#: Threads share out whole bands of a product if each gets this many.
+_LEAST_BANDS = 4
+#: With more vectors the multiplications outweigh the entries that symmetry would spare.
+_MOST_MIRRORED_VECTORS = 128
 
 
 class KernelRows(Rows):
@@ -117,43 +124,55 @@ class KernelRows(Rows):
                 sums[span] = (points * points).sum(axis=1)
         return self._finite(self.formula.finish(sums))
 
-    def times(self, vectors: Array) -> Array:
-        """Return the product with columns, in double precision. Symmetry halves the work."""
-        (m, n), is_split = self.shape, vectors.dtype.kind == "c" and self.dtype.kind != "c"
-        given = np.hstack([vectors.real, vectors.imag]) if is_split else vectors
-        given = np.ascontiguousarray(given.T, double(self.dtype))
+    def times(self, vectors: Array, dtype: DType) -> Array:
+        """Return the product with columns in this type, having computed it in double precision."""
+        is_split = dtype.kind == "c" and self.dtype.kind != "c"
+        if is_split:
+            vectors, dtype = np.ascontiguousarray(vectors, dtype).view(real(dtype)), real(dtype)
+        given = np.ascontiguousarray(vectors.T, double(self.dtype))
         is_fused = self.is_compiled and len(given) <= MOST_FUSED_VECTORS
         side = LONG_SIDE if is_fused or self.has_sparse_points else STORED_SIDE
-        if job := current_job():
-            job.begin_pass({self.name}, m)
-        tiles = [
-            (rows, columns)
-            for rows in spans_of(m, side)
-            for columns in spans_of(n, side, rows.start * self.is_symmetric)
-        ]
+        product = np.empty((self.shape[0], len(given)), dtype)
+        is_short = self.shape[0] < _LEAST_BANDS * side * threads.thread_count()
+        if is_short or (self.is_symmetric and len(given) <= _MOST_MIRRORED_VECTORS):
+            product[:] = self._times_by_tiles(given, side).T
+        else:
+            work = partial(self._multiply_band, product, given, side)
+            on_threads(work, spans_of(len(product), side), self.name)
+        if self.formula and not self.formula.is_bounded and not np.isfinite(product).all():
+            for rows in spans_of(self.shape[0], _DIAGONAL_SIDE):
+                self._band(rows)  # raises if the entries are at fault
+        return product.view(np.promote_types(dtype, "F")) if is_split else product
+
+    def _multiply_band(self, product: Array, given: Array, side: int, rows: slice) -> None:
+        sums, x = np.zeros((len(given), rows.stop - rows.start), given.dtype), self.x[rows]
+        for columns in spans_of(self.shape[1], side):
+            sums += self.pairwise.products(x, self.y[columns], given[:, columns], None)[0]
+        product[rows] = sums.T
+
+    def _times_by_tiles(self, given: Array, side: int) -> Array:
+        """Give each thread a sum of its own, so that a symmetric tile can serve two bands."""
+        (m, n), job = self.shape, current_job()
+        bands = spans_of(m, side)
         affordable = max(2, fold.BUFFER_BYTES // max(1, len(given) * m * given.itemsize))
-        workers = max(1, min(threads.thread_count(), affordable, len(tiles)))
+        workers = max(1, min(threads.thread_count(), affordable, len(bands) * -(-n // side)))
 
         def work(index: int, cancelled: threading.Event) -> Array:
-            # The tiles of each sum are fixed, so a repeated product rounds the same way.
             sums = np.zeros((len(given), m), given.dtype)
-            for place in range(index, len(tiles), workers):
-                if cancelled.is_set():
-                    break
-                self._add_products(sums, given, *tiles[place])
-                if job:
-                    job.advance(m * (place + 1) // len(tiles) - m * place // len(tiles))
+            for place, rows in enumerate(bands):
+                # The tiles of each sum are fixed, so a repeated product rounds the same way.
+                tiles = spans_of(n, side, rows.start * self.is_symmetric)
+                for columns in tiles[(index + place * (place + 1) // 2) % workers :: workers]:
+                    if cancelled.is_set():
+                        return sums
+                    self._add_products(sums, given, rows, columns)
+                if job and index == 0:
+                    job.advance(rows.stop - rows.start)
             return sums
 
-        product, *others = run_tasks(work, workers, workers)
-        for other in others:
-            product += other
-        if self.formula and not self.formula.is_bounded and not np.isfinite(product).all():
-            for tile in tiles:  # raises if the entries are at fault
-                self.tile(*tile)
-        k = vectors.shape[1]
-        result: Array = (product[:k] + 1j * product[k:] if is_split else product).T
-        return result
+        if job:
+            job.begin_pass({self.name}, m)
+        return functools.reduce(operator.iadd, run_tasks(work, workers, workers))
 
     @np.errstate(all="ignore")
     def _add_products(self, sums: Array, given: Array, rows: slice, columns: slice) -> None:

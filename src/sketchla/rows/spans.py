@@ -11,10 +11,21 @@ from sketchla.rows.thread_pool import run_tasks
 
 T = TypeVar("T")
 
+#: A shorter run does not repay waking a thread.
+_SHORTEST_SHARE = 128
+
 
 def spans_of(stop: int, length: int, start: int = 0) -> list[slice]:
     """Cut a range into runs of this length; the last may be shorter."""
     return [slice(first, min(first + length, stop)) for first in range(start, stop, length)]
+
+
+def even_spans(start: int, stop: int, longest: int) -> list[slice]:
+    """Cut a range into equal runs, of which each thread gets as many."""
+    length, workers = stop - start, threads.thread_count()
+    workers = min(workers, 1 + length // _SHORTEST_SHARE)
+    count = workers * -(-length // (workers * longest))
+    return spans_of(stop, -(-length // count), start) if length else []
 
 
 def on_threads(

@@ -13,7 +13,7 @@ from sketchla.kernels.pairwise.formula import MATERN_POLYNOMIALS, POWER, Formula
 from sketchla.kernels.pairwise.sparse import sparse_sums
 
 #: With more vectors it is quicker to store a tile and let BLAS multiply it.
-MOST_FUSED_VECTORS = 12
+MOST_FUSED_VECTORS = 32
 #: The points that a strip meets stay in the first cache if they have few features, and else, up to
 #: this many coordinates, in the second.
 _STRIP_WIDTH, _CACHED_COORDINATES = 256, 1 << 15
