@@ -138,17 +138,26 @@ def mirror(upper: Array) -> Array:
     return upper
 
 
-@functools.singledispatch
-def times_upper(a: Array, upper: Array) -> Array:
-    """Return a·upper at half the cost of a full product."""
+def _with_upper(routine: str, a: Array, upper: Array) -> Array:
     out = np.array(a, upper.dtype, order="F" if a.strides[0] < a.strides[1] else "C")
     if out.size:
         upper, (m, n), one = np.asfortranarray(upper), out.shape, _one(out.dtype)
         if out.flags.f_contiguous:
-            _call("trmm", out.dtype, b"R", b"U", b"N", b"N", m, n, one, upper, n, out, m)
+            _call(routine, out.dtype, b"R", b"U", b"N", b"N", m, n, one, upper, n, out, m)
         else:
-            _call("trmm", out.dtype, b"L", b"U", b"T", b"N", n, m, one, upper, n, out, n)
+            _call(routine, out.dtype, b"L", b"U", b"T", b"N", n, m, one, upper, n, out, n)
     return out
+
+
+@functools.singledispatch
+def times_upper(a: Array, upper: Array) -> Array:
+    """Return a·upper at half the cost of a full product."""
+    return _with_upper("trmm", a, upper)
+
+
+def over_upper(a: Array, upper: Array) -> Array:
+    """Return a·upper⁻¹ by substitution."""
+    return _with_upper("trsm", a, upper)
 
 
 @functools.singledispatch

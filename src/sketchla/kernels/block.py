@@ -227,6 +227,22 @@ class Block(ABC):
         """out += A·matrix, for a CSR array."""
         out += self.dense(out.dtype) @ matrix
 
+    def solved(self, upper: Array, out: Array | None = None) -> "Block":
+        """Return the dense B with B·upper = A to rounding, which a product with the inverse is not.
+
+        Given `out`, which is in C order and may be this block's own entries, B is stored there.
+        """
+        from sketchla.kernels.dense.block import DenseBlock
+
+        solution = blas.over_upper(self.dense(self.dtype), upper)
+        if out is not None:
+            out[...] = solution
+        return DenseBlock(solution if out is None else out)
+
+    def times_into(self, out: Array, matrix: Array, *, upper: bool = False) -> None:
+        """Store the product with a square matrix in `out`, which is as for `solved`."""
+        out[...] = self.times(matrix, upper=upper).dense(matrix.dtype)
+
     def image_squares(self, matrix: Array, *, upper: bool = False) -> Array:
         """Return the squared row norms of `times`, in float64."""
         return self.times(matrix, upper=upper).row_squares()

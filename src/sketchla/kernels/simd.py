@@ -202,6 +202,16 @@ def splat_like(_: Any, value: Any, like: Any) -> Any:
 
 
 @operation
+def lane(_: Any, value: Any, index: Any) -> Any:
+    """Put one lane of a vector in every lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return emit_splat(builder, builder.extract_element(*arguments))
+
+    return _lanes(_lanes, types.int64), generate
+
+
+@operation
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """Return a·b + c in each lane."""
 

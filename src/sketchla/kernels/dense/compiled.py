@@ -162,6 +162,19 @@ class CompiledDenseBlock(DenseBlock):
             norm_loops.shifted_column_sums(self.data, shifts, out)
         return out[0], out[1]
 
+    def solved(self, upper: Array, out: Array | None = None) -> Block:
+        if not self._suits_tiles(upper.dtype, tiles.SQUARE_COLUMNS):
+            return super().solved(upper, out)
+        out = np.empty(self.shape) if out is None else out
+        tiles.solve_rows(self.data, upper, out)
+        return type(self)(out)
+
+    def times_into(self, out: Array, matrix: Array, *, upper: bool = False) -> None:
+        if self._suits_tiles(matrix.dtype, tiles.SQUARE_COLUMNS):
+            tiles.multiply_rows(self.data, matrix, upper, out)
+        else:
+            super().times_into(out, matrix, upper=upper)
+
     def image_squares(self, matrix: Array, *, upper: bool = False) -> Array:
         if self._suits_tiles(matrix.dtype, tiles.IMAGE_COLUMNS):
             return tiles.image_squares(self.data, np.asfortranarray(matrix), upper)

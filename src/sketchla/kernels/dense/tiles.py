@@ -18,6 +18,9 @@ _SWEPT_BYTES = 1 << 21
 #: Narrower blocks leave most of a tile empty; the packs of wider ones leave the cache.
 GRAM_COLUMNS = range(16, 700)
 IMAGE_COLUMNS = range(16, 2000)
+SQUARE_COLUMNS = range(2, 2000)
+#: Rows that are multiplied by one panel of a square matrix before the next panel is read.
+_SQUARE_ROWS = 32
 #: A thin matrix is multiplied this many columns at a time.
 THIN_COLUMNS = 24
 
@@ -76,6 +79,38 @@ def add_gram(out: Array, a: Array, dtype: DType, adjustment: Adjustment = UNADJU
     packs = aligned(dtype, -(-len(out) // width), rows, width)
     turned = aligned(dtype, width, rows + LINE_BYTES // dtype.itemsize)
     loops.add_gram(adjustment.of(a), packs, turned, tile, _next_lines(a[:rows]), out.T)
+
+
+def _panels_and_rows(matrix: Array) -> tuple[Array, Array]:
+    """Return a square matrix laid out for `row_loops`, and the buffer for the rows."""
+    n, lanes, width = len(matrix), LINE_BYTES // FLOAT64.itemsize, _tile(FLOAT64).shape[1]
+    padded = n + -n % lanes
+    ends = range(padded, 0, -width)[::-1]
+    panels = aligned(FLOAT64, len(ends), padded, width)
+    for panel, end in zip(panels, ends, strict=True):
+        columns = matrix[:, max(end - width, 0) : end]
+        panel[:n, : columns.shape[1]] = columns
+    # With an odd number of lines in each, the rows do not compete for the same places in the cache.
+    return panels, aligned(FLOAT64, _SQUARE_ROWS, padded | lanes)
+
+
+def solve_rows(a: Array, upper: Array, out: Array) -> None:
+    """out = a·upper⁻¹, by substitution."""
+    from sketchla.kernels.dense import row_loops
+
+    negated = upper / -upper.diagonal()[:, None]
+    np.fill_diagonal(negated, 0)
+    (panels, rows), scales = _panels_and_rows(negated), 1 / upper.diagonal()[None]
+    row_loops.solve_rows(a, panels, scales, rows, _next_lines(a[: len(rows)]), out)
+
+
+def multiply_rows(a: Array, matrix: Array, upper: bool, out: Array) -> None:
+    """out = a·matrix, for a square matrix."""
+    from sketchla.kernels.dense import row_loops
+
+    panels, rows = _panels_and_rows(matrix)
+    ahead = _next_lines(a[: len(rows)])
+    row_loops.multiply_rows(a, panels, upper, rows, _tile(FLOAT64), ahead, out)
 
 
 def adjusted_copy(a: Array, adjustment: Adjustment, dtype: DType) -> Array:

@@ -183,6 +183,12 @@ class TensorBlock(Block):
         dtype = self._product_type(matrix.dtype)
         return type(self)(self._shifted(dtype, shift) @ self._upload(matrix, dtype))
 
+    def solved(self, upper: Array, out: Array | None = None) -> Block:
+        if out is not None:
+            return super().solved(upper, out)
+        triangle, a = self._upload(upper), self._as(upper.dtype)
+        return type(self)(torch.linalg.solve_triangular(triangle, a, upper=True, left=False))
+
     @staticmethod
     def _adjoint(a: Any, r: Any) -> Array:
         # Many right-hand sides take longer runs, or their partial sums would outweigh the block.
