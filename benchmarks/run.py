@@ -19,6 +19,7 @@ import sys
 for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(variable, None)
 
+import columns  # noqa: E402
 import decomposition_estimators  # noqa: E402
 import files_and_processes  # noqa: E402
 import gpu  # noqa: E402
@@ -48,6 +49,7 @@ SUITES = {
         *(lowrank.svd_passes, lowrank.pca_file),
         regress.absorbed,
         *(kernels.kernel_ridge, kernels.kernel_memory, kernels.nystrom, kernels.narrow_kernels),
+        *(columns.tall_qr, columns.column_selection),
         *(quality.distortion, quality.guarantees),
         *(decomposition_estimators.small_estimators, decomposition_estimators.large_estimators),
     ]

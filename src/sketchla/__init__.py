@@ -2,6 +2,9 @@
 
 from sketchla import _format1, _stored
 from sketchla._checks import ConvergenceError
+from sketchla.columns.cur import CURResult, cur
+from sketchla.columns.qr import qr
+from sketchla.columns.select import ColumnSelection, select_columns
 from sketchla.least_squares.factorization import Factorization, factor, lstsq
 from sketchla.least_squares.result import LstsqResult
 from sketchla.least_squares.ridge_path.path import RidgePath, ridge_path
@@ -33,6 +36,8 @@ __version__ = "0.1.0"
 __all__ = [
     "OSNAP",
     "SRTT",
+    "CURResult",
+    "ColumnSelection",
     "ConvergenceError",
     "CountSketch",
     "EighResult",
@@ -53,6 +58,7 @@ __all__ = [
     "SparseStack",
     "StreamingLstsq",
     "StreamingMatmul",
+    "cur",
     "distortion",
     "eigh",
     "embedding",
@@ -64,10 +70,12 @@ __all__ = [
     "matmul_mse",
     "nystrom",
     "pca",
+    "qr",
     "regress",
     "ridge_path",
     "sample_rows",
     "sampling_probabilities",
+    "select_columns",
     "sketch_and_solve",
     "solve_psd",
     "svd",

@@ -250,6 +250,11 @@ def results():
         left, values, _ = np.linalg.svd((X - X.mean(axis=0)) / X.std(axis=0, ddof=1), False)
         scores = left[:5, :2] * values[:2]
         yield "pca", ("pca", sla.pca(X, 2, scale=True, rng=0), {"sizes": abs(scores)})
+    if hasattr(sla, "cur"):
+        pair, second = [[1.0, 2.0], [2.0, 4.0]], np.array([1])
+        answers = {"indices": second, "coefficients": np.array([[0.5, 1]])}
+        yield "columns chosen", ("result", sla.select_columns(pair, 1), answers)
+        yield "cur", ("result", sla.cur(pair, 1), {"rows": second, "core": np.array([[0.25]])})
     if hasattr(sla, "Kernel"):
         K, entries = sla.Kernel(TALL, "poly", gamma=1, degree=2).T, (TALL @ TALL.T + 1) ** 2
         yield "kernel", ("result", K, {"toarray": entries})

@@ -9,6 +9,7 @@ import click
 import numpy as np
 
 from sketchla import __version__
+from sketchla.cli.columns import columns
 from sketchla.cli.demo import demo
 from sketchla.cli.lowrank import pca, svd
 from sketchla.cli.lstsq import lstsq
@@ -60,7 +61,7 @@ class _OneLineErrors(click.Group):
 @click.group(
     "sketchla",
     cls=_OneLineErrors,
-    commands=[demo, leverage, lstsq, matmul, pca, sample, sketch, svd],
+    commands=[columns, demo, leverage, lstsq, matmul, pca, sample, sketch, svd],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="sketchla", message="%(prog)s %(version)s")

@@ -52,7 +52,8 @@ _files = options.bundle(
 )
 
 
-def _read(path: Path, dialect: Dialect, selection: Selection, k: int | None) -> Data:
+def read_for_rank(path: Path, dialect: Dialect, selection: Selection, k: int | None) -> Data:
+    """Read numeric columns, of which k must be within the rank that their shape allows."""
     data = read(path, "A", dialect, replace(selection, intercept=False, allows_categories=False))
     m, n = data.rows.shape
     if k and k > min(m, n) > 0:
@@ -173,7 +174,7 @@ def pca(
     options.exactly_one(k=k, explained=explained)
     with Outputs(a) as outputs:
         files.claim(outputs)
-        data = _read(a, dialect, selection, k)
+        data = read_for_rank(a, dialect, selection, k)
         if data.is_reduced:
             raise ValueError(
                 f"{a} holds weighted rows, whose mean is not that of the data; "
@@ -236,7 +237,7 @@ def svd(
     options.exactly_one(k=k, error=error)
     with Outputs(a) as outputs:
         files.claim(outputs)
-        data = _read(a, dialect, selection, k)
+        data = read_for_rank(a, dialect, selection, k)
         progress = report.on_terminal()
         r = sla.svd(
             data.rows, k, error=error, rtol=rtol, compute_u=False, rng=seed, progress=progress

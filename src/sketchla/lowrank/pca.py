@@ -183,6 +183,17 @@ def _deviations(columns: Columns) -> Array:
     return np.where(deviations > _CONSTANT_WITHIN * rounding * np.abs(columns.means), deviations, 0)
 
 
+def standardized(rows: Rows) -> Rows:
+    """Return a view of the columns as `pca` sees them with ``scale=True``."""
+    if rows.shape[0] < 2:
+        raise ValueError(f"{rows.name} has no spread to standardize; give at least 2 rows")
+    columns = measure_columns(RowsOperator(rows.without_large_offsets()[0]), centre=True, each=True)
+    deviations = _deviations(columns)
+    scaled = columns.scaled(1 / np.where(deviations > 0, deviations, np.inf))
+    assert isinstance(scaled, RowsOperator)
+    return scaled.explicit()
+
+
 def pca(
     X: MatrixLike,
     k: int | None = None,

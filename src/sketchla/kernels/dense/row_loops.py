@@ -10,7 +10,7 @@ from sketchla._types import Array
 from sketchla.kernels.dense.loops import pack
 from sketchla.kernels.dense.register_tile import MOST_LINES, TILE_HEIGHT, tile_product
 from sketchla.kernels.jit import inline, kernel
-from sketchla.kernels.simd import LANES, fma, lane, load, multiply, store
+from sketchla.kernels.simd import LANES, fma, lane, load, multiply, prefetch, store
 
 _WIDTH = MOST_LINES * LANES
 
@@ -27,8 +27,8 @@ def _product(panel: Array, rows: Array, out: Array, width: int, adding: bool, ah
 
 
 @inline
-def _substitute(x: Array, j: int, negated: Array) -> None:
-    """Solve for one vector of columns from j on, in each row of a tile."""
+def _substitute(x: Array, j: int, negated: Array, scales: Array, out: Array) -> None:
+    """Solve for one vector of columns from j on, in each row of a tile, and store it scaled too."""
     v0, v1 = load(x, 0, j, LANES), load(x, 1, j, LANES)
     v2, v3 = load(x, 2, j, LANES), load(x, 3, j, LANES)
     v4, v5 = load(x, 4, j, LANES), load(x, 5, j, LANES)
@@ -39,8 +39,13 @@ def _substitute(x: Array, j: int, negated: Array) -> None:
         v2, v3 = fma(lane(v2, k), u, v2), fma(lane(v3, k), u, v3)
         v4, v5 = fma(lane(v4, k), u, v4), fma(lane(v5, k), u, v5)
         v6, v7 = fma(lane(v6, k), u, v6), fma(lane(v7, k), u, v7)
+    count = out.shape[1] - j
+    scale = load(scales, 0, j, count)
     for i, v in enumerate((v0, v1, v2, v3, v4, v5, v6, v7)):
         store(x, i, j, LANES, v)
+        if i < len(out):
+            store(out, i, j, count, multiply(v, scale))
+        prefetch(out, i + TILE_HEIGHT, j)
 
 
 @kernel
@@ -61,15 +66,11 @@ def solve_rows(
                 _product(panels[p, :first], x, x[:, first:], end - first, True, fetching)
                 done += first
                 for j in range(first, end, LANES):
-                    _substitute(x, j, panels[p, j:, j - first :])
+                    _substitute(x, j, panels[p, j:, j - first :], scales, out[start + i :])
                     later = j + LANES
                     if later < end:
                         coupling = panels[p, j:later, later - first :]
                         _product(coupling, x[:, j:], x[:, later:], end - later, True, fetching)
-        for i in range(len(part)):
-            for j in range(0, n, LANES):
-                v = multiply(load(rows, i, j, LANES), load(scales, 0, j, n - j))
-                store(out, start + i, j, n - j, v)
 
 
 @kernel

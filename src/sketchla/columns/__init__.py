@@ -1,0 +1,1 @@
+"""Bases of a matrix's columns: the QR decomposition, column selection and CUR."""
