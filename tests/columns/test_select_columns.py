@@ -113,6 +113,8 @@ def test_rounding_in_the_core_is_counted():
         sla.cur(A, error=1e-13, rng=0)
     with pytest.raises(sla.ConvergenceError, match="ask for a larger error"):
         sla.select_columns(A, error=1e-18, rng=0)
+    # The square of this error is zero, which only all the columns reach.
+    assert len(sla.select_columns(matrix("1/j"), error=1e-200, rng=0).indices) == N
 
 
 @pytest.mark.parametrize("m", [9, M])
@@ -170,6 +172,12 @@ def test_every_storage(options, tmp_path):
         for given in np.asfortranarray(A), sparse.csr_array(A):
             assert_array_equal(selected(A, given, **options).indices, expected)
             skeleton(A, given, **options)
+
+
+@pytest.mark.parametrize("dtype", "fF")
+def test_sparse_single_precision_is_measured_in_double(dtype):
+    A = matrix("0.8ʲ", dtype)
+    selected(A, sparse.csr_array(A), k=40)
 
 
 def test_tensors():

@@ -5,6 +5,7 @@ B into an orthonormal Q. B comes from substitution, which makes B·R equal A to 
 condition. Its Gram matrix shows how good the sketch was, so a poor one costs only time.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,13 +13,13 @@ import numpy as np
 
 from sketchla._plans import Unsuitable
 from sketchla._types import EPS, EPS32, Array, double, is_single
-from sketchla.columns.householder import Factors, householder
+from sketchla.columns.householder import Factors, householder, r_by_blocks
 from sketchla.design.design import Design, measure
 from sketchla.factors.cholesky import cholesky, scale_gram
 from sketchla.kernels import blas
 from sketchla.kernels.block import Block, squared_norms
 from sketchla.rows import Rows, View, accumulate, collect, deliver_rows, in_memory
-from sketchla.rows.summaries import gram_matrix, product_view, triangular_factor
+from sketchla.rows.summaries import gram_matrix, product_view
 from sketchla.sketches.base import Sketch
 
 #: Q's error is ε times the square of B's condition, so this keeps it near Householder's.
@@ -73,7 +74,7 @@ class StoredBasis:
     def __init__(self, rows: Rows, out: Array) -> None:
         self.rows, self.out = rows, out
 
-    def _replace(self, step: Any) -> None:
+    def _replace(self, step: Callable[[Block, Array], object]) -> None:
         def fill(start: int, block: Block) -> None:
             step(block, self.out[start : start + block.shape[0]])
 
@@ -112,10 +113,10 @@ def _sketched_factor(sketched: Array) -> tuple[Array, float]:
     """Return the R of a sketch and its condition, or infinity if that is high."""
     if found := _cholesky_factor(gram_matrix(in_memory(sketched))[0]):
         return found
-    R = np.asarray(triangular_factor(in_memory(sketched))[0])
+    R = r_by_blocks(in_memory(sketched))
     if not R.diagonal().all():
         raise Unsuitable("its columns are dependent")
-    return R * np.sign(R.diagonal().real)[:, None], np.inf
+    return R, np.inf
 
 
 def by_cholesky_qr(

@@ -24,7 +24,7 @@ from sketchla.columns.select import labels_at, out_of_reach
 from sketchla.kernels import blas
 from sketchla.kernels.block import Block, squared_norms
 from sketchla.linalg.small import robust_svd
-from sketchla.rows import Job, Rows, as_rows, deliver, gather, patterns, total
+from sketchla.rows import Job, Rows, as_rows, deliver, gather, total
 
 #: Dividing by a small singular value of the rows magnifies rounding, and dropping it leaves it
 #: unexplained. The cutoff is the best of these powers of ε.
@@ -80,7 +80,7 @@ class _Skeleton(NamedTuple):
 
 def _choose_rows(rows: Rows, fit: Fit) -> tuple[Array, Array]:
     """Return as many rows as there are columns, chosen to span those, and the rows' entries."""
-    places = tournament_pivots(patterns.select_columns(rows, fit.indices), len(fit.indices))
+    places = tournament_pivots(rows, fit.indices)
     entries = gather(np.sort(places), rows)[0].dense(double(rows.dtype))
     return places, entries[np.argsort(np.argsort(places))]
 

@@ -31,14 +31,24 @@ class Factors(NamedTuple):
     order: Array | None = None
 
 
+def _signs(R: Array) -> Array:
+    # LAPACK's diagonal is real, even for complex input.
+    return np.where(R.diagonal().real < 0, -1, 1).astype(R.real.dtype)
+
+
+def r_by_blocks(rows: Rows) -> Array:
+    """Return the R of a tall matrix in double precision, from a tree of its blocks' factors."""
+    R = np.asarray(triangular_factor(rows)[0])
+    return np.triu(R * _signs(R)[:, None])
+
+
 def _lapack_qr(a: Array, pivoting: bool, wants_q: bool) -> Factors:
     """Overwrite a, if it is in Fortran order."""
     with blas_threads(None if a.size * min(a.shape) > _THREADED_FLOPS else 1):
         Q, R, *order = linalg.qr(
             a, True, mode="economic" if wants_q else "raw", pivoting=pivoting, check_finite=False
         )
-    # LAPACK's diagonal is real, even for complex input.
-    signs = np.where(R.diagonal().real < 0, -1, 1).astype(R.real.dtype)
+    signs = _signs(R)
     if wants_q:
         Q *= signs
     R = np.triu(R * signs[:, None])
@@ -96,8 +106,10 @@ def by_blocks(rows: Rows, pivoting: bool, wants_q: bool) -> Factors:
         Q, lazy = dask.array.linalg.tsqr(deliver_rows(rows, rows.dtype))
         R = lazy.compute()
     else:
-        R = np.asarray(triangular_factor(rows)[0])
+        R = r_by_blocks(rows)
     if not np.isfinite(R).all():
         raise why_not_finite(f"the norm of {rows.name}", rows)
+    if not (pivoting or wants_q):
+        return Factors(None, R)
     rotation, R, order = householder(R, pivoting=pivoting, wants_q=wants_q)
     return Factors(Q @ rotation if wants_q else None, R, order)

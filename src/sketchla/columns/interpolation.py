@@ -43,7 +43,7 @@ TIE = 1 + 1e-9
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    """A matrix in moderate units, and what is wanted of it."""
+    """A matrix in units that keep its squares in range."""
 
     rows: Rows
     #: The power of two by which the user's matrix was multiplied.
@@ -117,7 +117,9 @@ def _add_products(indices: Array, upper: Array, sums: list[Array], _: int, block
     block.add_cross(sums[1], basis.conj())
 
 
-def _residual_sums(fit: Fit, upper: Array, coefficients: Array, block: Block) -> tuple[Array, float]:
+def _residual_sums(
+    fit: Fit, upper: Array, coefficients: Array, block: Block
+) -> tuple[Array, float]:
     chosen = block.columns(fit.indices)
     residual = block.dense(upper.dtype) - chosen.times(coefficients).dense(upper.dtype)
     basis = chosen.solved(upper).dense(upper.dtype)
@@ -168,7 +170,7 @@ def _attempt(
     problem: Problem,
     rows: Rows,
     room: int,
-    enough: float,
+    enough: float | None,
     rng: np.random.Generator,
     method: plan.Sketched,
 ) -> Fit | None:
@@ -183,18 +185,19 @@ def _attempt(
         sketched = np.asarray(sketch.sketch_rows(rows)[0])
     pivots = Pivots(sketched)
     with blas_threads(plan.pivoting_threads(sketched.size)):
-        pivots.extend(room, enough / _MARGIN)
+        pivots.extend(room, (enough or 0) / _MARGIN)
+        can_go_on = room < min(m, n) and not pivots.is_exhausted
+        if enough is not None and len(pivots.chosen) == room and can_go_on:
+            return None
         pivots.exchange()
-        pivots.extend(room, enough * _MARGIN)
-    if 0 < enough < pivots.squares.sum() and room < min(m, n) and not pivots.is_exhausted:
-        return None
+        pivots.extend(room, (enough or 0) * _MARGIN)
     return _fit(problem, rows, pivots)
 
 
 def fit_columns(problem: Problem, k: int | None, square: float, rng: np.random.Generator) -> Fit:
     """Fit k columns, or else enough to leave this squared error; fewer if they explain all of A."""
     rows, most = problem.rows, min(problem.rows.shape)
-    room, enough = (min(_FIRST_ROOM, most), square) if k is None else (k, 0.0)
+    room, enough = (min(_FIRST_ROOM, most), square) if k is None else (k, None)
     task = f"the columns of {rows.name} could not be chosen"
     while True:
         if plan.reduces_to_triangle(rows, room):
@@ -204,7 +207,8 @@ def fit_columns(problem: Problem, k: int | None, square: float, rng: np.random.G
         fit = run_plan(plan.plan_selection(room), attempt, task, "try another rng")
         if fit is None:
             room = min(_MORE_ROOM * room, most)
-        elif k or fit.errors[-1] <= square * TIE or fit.is_complete or len(fit.indices) == most:
+            continue
+        is_last = fit.is_complete or len(fit.indices) == most
+        if enough is None or is_last or fit.errors[-1] <= square * TIE:
             return fit
-        else:
-            enough *= _MARGIN * square / fit.errors[-1]
+        enough *= _MARGIN * square / fit.errors[-1]

@@ -4,6 +4,7 @@ import math
 from functools import partial
 
 import numpy as np
+from scipy import linalg
 
 from sketchla._types import EPS, Array
 from sketchla.columns.householder import householder
@@ -78,13 +79,6 @@ class Pivots:
         product: Array = (self.residual @ row.conj()).conj() @ self.residual
         return product
 
-    def _own_directions(self) -> Array:
-        """Return, as rows, the unit vector in the span that only each chosen column supplies."""
-        Q, R, _ = householder(self.a[:, self.chosen])
-        duals = blas.solve_upper(R, Q.conj().T).conj()
-        directions: Array = duals / np.sqrt(squared_norms(duals.T))[:, None]
-        return directions
-
     def exchange(self) -> None:
         """Exchange chosen columns for others while that lowers the Frobenius error.
 
@@ -100,10 +94,13 @@ class Pivots:
                 overlaps = np.einsum("ij,ij->j", e.conj(), (e @ e.conj().T) @ e).real.copy()
             else:
                 overlaps = squared_norms(e.conj().T @ e)
-            directions = self._own_directions()
-            for place in range(len(before)):
-                if self._exchange_one(place, directions[place], overlaps):
-                    directions = self._own_directions()
+            Q, R, _ = householder(self.a[:, self.chosen])
+            for place, unit in enumerate(np.eye(len(before))):
+                # The direction in the span that only the column in this place supplies.
+                own = Q @ blas.solve_upper(R, unit, adjoint=True)
+                if self._exchange_one(place, own / np.linalg.norm(own), overlaps):
+                    Q, R = linalg.qr_delete(Q, R, place, which="col")
+                    Q, R = linalg.qr_insert(Q, R, self.a[:, self.chosen[place]], place, "col", 0.0)
             if self.chosen == before:
                 break
         order = householder(self.a[:, self.chosen], pivoting=True, wants_q=False).order
@@ -134,20 +131,20 @@ class Pivots:
         return True
 
 
-def _winners(count: int, places: Array, entries: Array) -> tuple[Array, Array]:
+def _winners(places: Array, entries: Array) -> tuple[Array, Array]:
     """Return the rows that pivoted QR of the transpose takes first, with their places."""
     routine = blas.lapack_routine("geqp3", entries.dtype)
-    first = routine(entries.T, 64 * (len(entries) + 1))[1][:count] - 1
+    first = routine(entries.T, 64 * (len(entries) + 1))[1][: entries.shape[1]] - 1
     return places[first], entries[first]
 
 
-def _block_winners(count: int, start: int, block: Block) -> tuple[Array, Array]:
-    return _winners(count, start + np.arange(block.shape[0]), block.dense(block.dtype))
+def _block_winners(columns: Array, start: int, block: Block) -> tuple[Array, Array]:
+    return _winners(start + np.arange(block.shape[0]), block.columns(columns).dense(block.dtype))
 
 
-def tournament_pivots(rows: Rows, count: int) -> Array:
-    """Choose rows that span the others: those of each block, and then the best of those."""
-    n = rows.shape[1]
-    hints = {"least_rows": 32 * n, "row_flops": 32 * n * n, "row_bytes": 16 * n}
-    rounds = collect(partial(_block_winners, count), rows, **hints)
-    return _winners(count, *map(np.concatenate, zip(*rounds, strict=True)))[0]
+def tournament_pivots(rows: Rows, columns: Array) -> Array:
+    """Choose rows that span the others in these columns: in each block, and then among those."""
+    k = len(columns)
+    hints = {"least_rows": 32 * k, "row_flops": 32 * k * k, "row_bytes": 16 * k}
+    rounds = collect(partial(_block_winners, columns), rows, **hints)
+    return _winners(*map(np.concatenate, zip(*rounds, strict=True)))[0]

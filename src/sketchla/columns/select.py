@@ -72,10 +72,10 @@ def _selection(rows: Rows, problem: Problem, fit: Fit, k: int) -> ColumnSelectio
     coefficients = np.zeros((k, n), rows.dtype)
     coefficients[:rank] = exact
     # What rounding changes lies in the span of the columns, so it adds to the error in squares.
-    rounding = squared_norms(blas.product(fit.triangle, coefficients[:rank] - exact)).sum()
-    coefficients[:, indices] = np.eye(k)
+    rounding = squared_norms(blas.product(fit.triangle, coefficients[:rank] - exact))
+    coefficients[:, indices], rounding[indices] = np.eye(k), 0
     errors = np.array([problem.relative(fit.errors[min(j + 1, rank)]) for j in range(k)])
-    error = problem.relative(fit.errors[-1] + rounding) if k < n else 0.0
+    error = problem.relative(fit.errors[-1] + rounding.sum()) if k < n else 0.0
     labels = labels_at(rows, 1, indices)
     return ColumnSelection(indices, labels, deliver(coefficients, rows.device), error, errors)
 

@@ -75,7 +75,7 @@ class SparseBlock(Block):
         return self._with_values(self.data.data.conj()) if self.dtype.kind == "c" else self
 
     def squared(self) -> Self:
-        return self._with_values(np.square(np.abs(self.data.data), dtype=FLOAT64))
+        return self._with_values(np.square(np.abs(self.data.data, dtype=FLOAT64)))
 
     def scaled(
         self,
