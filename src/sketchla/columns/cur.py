@@ -139,7 +139,7 @@ def _to_error(problem: Problem, square: float, dtype: DType, rng: np.random.Gene
             found = _skeleton(problem, fit.first(k), places[:k], entries[:k], dtype)
             if found.square <= square * TIE:
                 return found
-        if fit.is_complete or most == min(problem.rows.shape):
+        if fit.is_complete:
             return found
         aim = _COLUMNS_SHARE * fit.errors[-1] * square / found.square
 

@@ -39,7 +39,8 @@ def _signs(R: Array) -> Array:
 def r_by_blocks(rows: Rows) -> Array:
     """Return the R of a tall matrix in double precision, from a tree of its blocks' factors."""
     R = np.asarray(triangular_factor(rows)[0])
-    return np.triu(R * _signs(R)[:, None])
+    R *= _signs(R)[:, None]
+    return np.triu(R)
 
 
 def _lapack_qr(a: Array, pivoting: bool, wants_q: bool) -> Factors:

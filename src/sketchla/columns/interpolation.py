@@ -186,8 +186,7 @@ def _attempt(
     pivots = Pivots(sketched)
     with blas_threads(plan.pivoting_threads(sketched.size)):
         pivots.extend(room, (enough or 0) / _MARGIN)
-        can_go_on = room < min(m, n) and not pivots.is_exhausted
-        if enough is not None and len(pivots.chosen) == room and can_go_on:
+        if enough is not None and len(pivots.chosen) == room and not pivots.is_exhausted:
             return None
         pivots.exchange()
         pivots.extend(room, (enough or 0) * _MARGIN)
@@ -208,7 +207,6 @@ def fit_columns(problem: Problem, k: int | None, square: float, rng: np.random.G
         if fit is None:
             room = min(_MORE_ROOM * room, most)
             continue
-        is_last = fit.is_complete or len(fit.indices) == most
-        if enough is None or is_last or fit.errors[-1] <= square * TIE:
+        if enough is None or fit.is_complete or fit.errors[-1] <= square * TIE:
             return fit
         enough *= _MARGIN * square / fit.errors[-1]

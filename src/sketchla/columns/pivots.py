@@ -39,7 +39,7 @@ class Pivots:
     @property
     def is_exhausted(self) -> bool:
         """Whether only rounding is left."""
-        return bool(self.squares.sum() <= self._floor)
+        return len(self.chosen) == min(self.a.shape) or bool(self.squares.sum() <= self._floor)
 
     def _add_to_residual(self, left: Array, right: Array) -> None:
         blas.add_product(self.residual, left, right)
