@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 import sketchla as sla
 from sketchla.operators import as_operator
-from sketchla.psd import cholesky, plan
+from sketchla.psd import cholesky, plan, solver
 from sketchla.rows import as_rows
 
 RNG = np.random.default_rng(0)
@@ -70,6 +70,22 @@ def test_a_narrow_kernel_soon_moves_on_to_a_float32_cholesky_factor(monkeypatch)
     assert found.method == "cholesky"
     assert found.steps < 20
     assert errors(np.exp(-2 * SQUARES) + 1e-3 * IDENTITY, found.x, B).max() <= 1e-8
+
+
+@pytest.mark.parametrize(("gamma", "types"), [(30, ["float32"]), (0.2, ["float64"])])
+def test_under_a_faint_ridge_the_spectrum_chooses_the_precision(monkeypatch, gamma, types):
+    large = plan.methods(as_operator(sla.Kernel(np.zeros((12_000, 9))), "A"), 1, 1e-7, "cholesky")
+    monkeypatch.setattr(plan, "methods", lambda *_, **__: large)
+    made = []
+
+    def recorded(rows, ridge, dtype, shift):
+        made.append(dtype.name)
+        return cholesky.dense_cholesky(rows, ridge, dtype, shift)
+
+    monkeypatch.setattr(solver, "dense_cholesky", recorded)
+    x = sla.solve_psd(sla.Kernel(X, gamma=gamma), B, ridge=1e-7, rtol=1e-6, rng=3).x
+    assert made == types
+    assert errors(np.exp(-gamma * SQUARES) + 1e-7 * IDENTITY, x, B).max() <= 1e-6
 
 
 def test_a_sparse_matrix_with_a_flat_spectrum_is_not_made_dense():

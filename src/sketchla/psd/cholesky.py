@@ -7,6 +7,7 @@ and would neither show progress nor heed Ctrl-C.
 from functools import partial
 
 import numpy as np
+from scipy import linalg
 
 from sketchla._checks import require_memory
 from sketchla._types import Array, DType
@@ -22,6 +23,9 @@ PANEL = 256
 _TILE = 2048
 #: Just below ½, so that the product of two entries that are kept is a normal number.
 _TINY_EXPONENT = 0.45
+#: The samples that judge the small eigenvalues, and their rows. One in `_OUTLIER_SHARE` of their
+#: values is ignored, since conjugate gradients soon deal with a few.
+_NEIGHBOURHOODS, _NEIGHBOURS, _OUTLIER_SHARE = 3, 200, 50
 _EVERY = slice(None)
 
 
@@ -64,6 +68,21 @@ def cholesky_bytes(n: int, dtype: DType) -> float:
     return n * (n / 2 + 5 * min(n, PANEL)) * dtype.itemsize
 
 
+def small_eigenvalue(rows: Rows, diagonal: Array, rng: np.random.Generator) -> float:
+    """Guess where the spectrum of A ends, once its diagonal is replaced and then scaled to 1.
+
+    Small eigenvalues come from rows that are alike, so some rows are taken with their nearest.
+    """
+    n, scales, guesses = rows.shape[0], diagonal**-0.5, []
+    centres = entries.band(rows, rng.integers(n, size=_NEIGHBOURHOODS))(_EVERY, _EVERY)
+    for likeness in np.abs(centres) * scales:
+        near = np.argsort(likeness)[-_NEIGHBOURS:]
+        core = entries.band(rows, near)(_EVERY, near) * scales[near] * scales[near, None]
+        np.fill_diagonal(core, 1)
+        guesses.append(linalg.eigvalsh(core, check_finite=False)[len(near) // _OUTLIER_SHARE])
+    return float(min(guesses))
+
+
 def dense_cholesky(
     rows: Rows, ridge: Array | float, dtype: DType, shift: float = 0.0
 ) -> DenseCholesky | None:
@@ -87,7 +106,7 @@ def dense_cholesky(
         corner, failed = blas.cholesky(panel[:, : len(panel)])
         if failed or not np.isfinite(corner.diagonal()).all():
             return None
-        panel[:, : len(panel)] = _without_tiny(corner)
+        panel[:, : len(panel)] = _without_tiny(corner, dtype)
         divide = partial(_divide, panel, np.ascontiguousarray(corner.conj().T))
         on_threads(divide, even_spans(len(panel), panel.shape[1], _TILE))
         panels.append(panel)
@@ -96,9 +115,9 @@ def dense_cholesky(
     return DenseCholesky(panels, scales)
 
 
-def _without_tiny(tile: Array) -> Array:
+def _without_tiny(tile: Array, dtype: DType) -> Array:
     """Zero the entries whose products would be subnormal, which is slow on many processors."""
-    tile *= np.abs(tile) > np.finfo(tile.dtype).tiny ** _TINY_EXPONENT
+    tile *= np.abs(tile) > np.finfo(dtype).tiny ** _TINY_EXPONENT
     return tile
 
 
@@ -112,13 +131,17 @@ def _reduce(
 ) -> None:
     """Fill a tile of the panel with the scaled entries, less what earlier panels explain."""
     start = len(scales) - panel.shape[1]
-    own, columns = slice(start, start + len(panel)), slice(start + span.start, start + span.stop)
-    given = band(_EVERY, columns)
-    given *= scales[own, None]
-    given *= scales[columns]
-    if span.start < len(panel):
-        np.fill_diagonal(given[span.start :], diagonal[own][span])
-    tile = _without_tiny(given.astype(panel.dtype, copy=False))
+    own, width = slice(start, start + len(panel)), span.stop - span.start
+    tile = np.empty((len(panel), width), panel.dtype)
+    # A square part stays in cache through all these sweeps.
+    for part in spans_of(width, PANEL):
+        columns = slice(start + span.start + part.start, start + span.start + part.stop)
+        given = band(_EVERY, columns)
+        given *= scales[own, None]
+        given *= scales[columns]
+        if columns.start < own.stop:
+            np.fill_diagonal(given[columns.start - start :], diagonal[columns.start : own.stop])
+        tile[:, part] = _without_tiny(given, panel.dtype)
     for earlier in above:
         blas.add_product(tile, earlier[:, : len(panel)].conj().T, earlier[:, span], negated=True)
     panel[:, span] = tile
@@ -126,4 +149,5 @@ def _reduce(
 
 def _divide(panel: Array, lower: Array, span: slice) -> None:
     blas.divide_by_lower(panel[:, span], lower)
-    _without_tiny(panel[:, span])
+    for part in spans_of(span.stop, PANEL, span.start):
+        _without_tiny(panel[:, part], panel.dtype)

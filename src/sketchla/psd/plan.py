@@ -35,6 +35,8 @@ _MANY_STEPS = 500
 _MOST_CHOLESKY_STEPS = {"single": 30, "double": 200}
 #: float32 rounding moves the eigenvalues of a scaled matrix by less than this times √n.
 _SINGLE_NOISE = 4 * EPS32
+#: In double precision they move by less than n roundings and this many more.
+_ROUNDINGS = 32
 #: The factor of the first attempt, and a stored copy of a kernel, take at most this much.
 _MODEST_BYTES = 1 << 30
 #: Entries in each row of an operator, whose cost is unknown.
@@ -53,7 +55,7 @@ class Method:
     steps: int = 0
     is_last: bool = False
     rank: int = 0
-    #: Whether it is skipped if the factor before it suggests that it would need too many steps.
+    #: Whether it is skipped if a look at the spectrum suggests that it would need too many steps.
     is_optional: bool = False
     #: For Cholesky: the type of the factor, and the share by which the diagonal is raised.
     dtype: DType | None = None
@@ -125,15 +127,15 @@ class _Estimates:
         seconds = self.columns(rank) + 2.5 * self.n * rank**2 / self.rate
         return Method("nystrom", seconds, self.step(self.n * rank, self.dtype), rank=rank)
 
-    def cholesky(self, dtype: DType) -> Method:
-        """The whole factor. In double precision a tiny shift lets a singular matrix through."""
+    def cholesky(self, dtype: DType, least_share: float) -> Method:
+        """The whole factor. A shift keeps rounding from making it fail, where the ridge does not."""
         n, is_double = self.n, dtype == self.dtype
         seconds = self.columns(n) + n**3 / 3 / self.rate * dtype.itemsize / self.dtype.itemsize
         steps = _MOST_CHOLESKY_STEPS["double" if is_double else "single"]
-        shift = (n + 32) * EPS * is_double
-        return Method(
-            "cholesky", seconds, self.step(n * n, dtype), steps, is_double, dtype=dtype, shift=shift
-        )
+        noise = (n + _ROUNDINGS) * EPS if is_double else _SINGLE_NOISE * math.sqrt(n)
+        shift = max(0.0, noise - least_share)
+        method = Method("cholesky", seconds, self.step(n * n, dtype), steps, is_last=is_double)
+        return replace(method, is_optional=shift > 0 and not is_double, dtype=dtype, shift=shift)
 
     def fits(self, dtype: DType) -> bool:
         """Whether the whole factor does, with the matrix if that must be stored first."""
@@ -165,12 +167,12 @@ def methods(
     """
     estimates = _Estimates(matrix, k)
     n, dtype = estimates.n, estimates.dtype
-    types = [single(dtype), dtype] if least_share > _SINGLE_NOISE * math.sqrt(n) else [dtype]
-    quickest = min(map(estimates.cholesky, types), key=_usual_seconds)
-    types = types if quickest.dtype != dtype else [dtype]
-    whole = [estimates.cholesky(kind) for kind in types if estimates.fits(kind)]
+    rough, exact = (estimates.cholesky(kind, least_share) for kind in (single(dtype), dtype))
+    factors = [rough, exact] if _usual_seconds(rough) < _usual_seconds(exact) else [exact]
+    quickest = exact if rough.is_optional else factors[0]
+    whole = [method for method in factors if estimates.fits(method.dtype or dtype)]
     if name == "cholesky":
-        return whole or [quickest]
+        return whole if whole and whole[-1].is_last else [*whole, exact]
     if rank is None:
         ranks = estimates.ranks(_NYSTROM_SHARE * quickest.seconds)
     else:
@@ -179,7 +181,7 @@ def methods(
     low_rank = list(map(estimates.nystrom, ranks))
     if name == "nystrom" or rank is not None:
         whole = []
-    elif whole and _usual_seconds(quickest) < _usual_seconds(low_rank[0]):
+    elif whole and whole[-1].is_last and _usual_seconds(quickest) < _usual_seconds(low_rank[0]):
         return whole
     rivals = [method.seconds for method in low_rank[1:]]
     rivals.append(_STEPS_SHARE * quickest.seconds)

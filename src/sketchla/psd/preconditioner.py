@@ -11,6 +11,8 @@ from sketchla.rows.spans import even_spans, on_threads, spans_of
 
 #: Rows of the factor that are scaled at once, and that one task multiplies.
 _SCALED_RUN, _RUN = 512, 4096
+#: Threads beyond the second help with the Gram matrix only while their sums fit in this.
+_SUMS_BYTES = 1 << 27
 #: Woodbury's formula errs by ε·‖F‖²/D, so D is kept above this many times ε·‖F‖².
 _LEAST_DIAGONAL = 100 * EPS
 
@@ -45,8 +47,9 @@ class NystromPreconditioner:
                 blas.add_gram(gram, self.factor[run] * self._scales[run])
             return gram
 
+        gram = np.zeros((k, k), dtype, "F")
+        workers = min(threads.thread_count(), max(2, _SUMS_BYTES // max(1, gram.nbytes)))
         # Each share is long enough to repay its own sum, and short enough to heed Ctrl-C.
-        workers, gram = threads.thread_count(), np.zeros((k, k), dtype, "F")
         shares = even_spans(0, n, max(_RUN, 8 * k))
         for start in range(0, len(shares), workers):
             for added in on_threads(part, shares[start : start + workers]):

@@ -26,8 +26,11 @@ _ROUNDINGS = 16
 
 
 class SketchedCholesky(Approximation):
-    """With `refined`, each block takes a step of the power method: twice the products, and an
-    error close to the least for its rank. The traces are Hutchinson's estimates."""
+    """The approximation whose traces are Hutchinson's estimates.
+
+    With `refined`, each block takes a step of the power method. That doubles the products, and
+    brings the error close to the least for its rank.
+    """
 
     def __init__(self, matrix: Operator, rng: np.random.Generator, refined: bool = False) -> None:
         super().__init__(matrix, rng)
@@ -70,12 +73,11 @@ class SketchedCholesky(Approximation):
             more = self._random(width - vectors.shape[1])
             vectors = np.hstack([vectors, more])
             products = np.hstack([products, self._left_times(more)])
-        with blas_threads():
-            if self.refined:
-                vectors = orthonormal(products * reciprocal_power_of_two(np.abs(products).max()))
-            elif 2 * vectors.shape[1] > self.n:  # so many random vectors are far from orthogonal
-                vectors = orthonormal(vectors)
+        # Random vectors are nearly orthogonal as they are, unless they fill half the space.
         if self.refined or 2 * vectors.shape[1] > self.n:
+            spanning = products if self.refined else vectors
+            with blas_threads():
+                vectors = orthonormal(spanning * reciprocal_power_of_two(np.abs(spanning).max()))
             products = self._left_times(vectors)
         with blas_threads():
             self._eliminate(vectors, products, most)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from sketchla._cached import cached
 from sketchla._checks import overflow
 from sketchla._plans import Unsuitable
 from sketchla._types import EPS, Array, DType, double, real
@@ -11,7 +12,7 @@ from sketchla.kernels.block import reciprocal_power_of_two
 from sketchla.operators import Operator, RowsOperator
 from sketchla.psd import plan
 from sketchla.psd.approximation import start_approximation
-from sketchla.psd.cholesky import PANEL, DenseCholesky, dense_cholesky
+from sketchla.psd.cholesky import PANEL, DenseCholesky, dense_cholesky, small_eigenvalue
 from sketchla.psd.growing import Approximation
 from sketchla.psd.iteration import Iteration, not_definite
 from sketchla.psd.preconditioner import NystromPreconditioner
@@ -24,6 +25,8 @@ _RTOL = 1e-8
 _RIDGES_LEFT = 20
 #: Conjugate gradients take at least this many steps for each √condition.
 _STEPS_PER_ROOT = 4
+#: A factor whose shift is larger than this next to the small eigenvalues needs too many steps.
+_MOST_SHIFT_RATIO = 0.25
 
 
 def _fewest_steps(
@@ -84,13 +87,18 @@ class Solver:
 
     def _cholesky(self, method: plan.Method, dtype: DType) -> DenseCholesky:
         self._approximation = None  # the factor needs its memory
-        whole = dense_cholesky(self._entries(), self.ridges, dtype, method.shift)
+        if method.is_optional:
+            least = small_eigenvalue(self._entries, self.diagonal, self.rng)
+            if method.shift > _MOST_SHIFT_RATIO * least:
+                raise Unsuitable("its small eigenvalues are below float32's rounding")
+        whole = dense_cholesky(self._entries, self.ridges, dtype, method.shift)
         if whole is None and method.is_last:
             raise not_definite(self.matrix.name)
         if whole is None:
             raise Unsuitable("its Cholesky factor does not exist in float32")
         return whole
 
+    @cached
     def _entries(self) -> Rows:
         matrix, n = self.matrix, self.matrix.shape[0]
         if isinstance(matrix, RowsOperator):
