@@ -5,6 +5,7 @@ from sketchla._checks import ConvergenceError
 from sketchla.columns.cur import CURResult, cur
 from sketchla.columns.qr import qr
 from sketchla.columns.select import ColumnSelection, select_columns
+from sketchla.generalized.result import GLMResult, glm
 from sketchla.least_squares.factorization import Factorization, factor, lstsq
 from sketchla.least_squares.result import LstsqResult
 from sketchla.least_squares.ridge_path.path import RidgePath, ridge_path
@@ -42,6 +43,7 @@ __all__ = [
     "CountSketch",
     "EighResult",
     "Factorization",
+    "GLMResult",
     "Gaussian",
     "Kernel",
     "LstsqResult",
@@ -63,6 +65,7 @@ __all__ = [
     "eigh",
     "embedding",
     "factor",
+    "glm",
     "gram",
     "leverage_scores",
     "lstsq",

@@ -243,6 +243,9 @@ def results():
     answers = {"x": reference(TALL, Y[:12])[0], "exact": True}
     yield "sketched fit", ("result", sla.sketch_and_solve(TALL, Y[:12], eps=0.1), answers)
     yield "error", ("error", sla.ConvergenceError("why"), {})
+    if hasattr(sla, "glm"):
+        counts = sla.glm(np.eye(3), [2, 5, 9], family="poisson")
+        yield "glm", ("result", counts, {"x": np.log([2, 5, 9]), "rank": 3})
     if hasattr(sla, "svd"):
         values = np.linalg.svd(TALL, compute_uv=False)[:2]
         yield "svd", ("result", sla.svd(TALL, 2, rng=0), {"s": values})

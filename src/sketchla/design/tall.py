@@ -21,7 +21,7 @@ def _itself(_: int, block: Block) -> Block:
     return block
 
 
-def _shift(model: Model, rows: Rows) -> Array | None:
+def column_shift(model: Model, rows: Rows) -> Array | None:
     """Return what to subtract from each column, if the model has an intercept.
 
     The intercept has a column of its own, so the shift need only be near the means. It is there to
@@ -39,23 +39,28 @@ def _weighted(model: Model, rows: Rows, shift: Array | None, *, ones: bool) -> R
     if shift is None and not model.weights:
         return rows
     build = partial(_weigh, shift, ones)
-    view = View(build, model.with_weights(rows), rows.shape[1] + ones, double(rows.dtype))
+    columns = rows.shape[1] + ones
+    return copied_if_cheaper(View(build, model.with_weights(rows), columns, double(rows.dtype)))
+
+
+def copied_if_cheaper(view: Rows) -> Rows:
+    """Return a view, or its entries if computing them in each pass would cost more."""
     if not is_worth_copying(view):
         return view
     blocks = collect(_itself, view)
     # NaN in a copy could no longer be traced to the user's column and row.
     if not all(np.isfinite(block.column_squares()).all() for block in blocks):
         return view
-    return in_memory(blocks[0].join(blocks) if blocks[1:] else blocks[0], rows.name)
+    return in_memory(blocks[0].join(blocks) if blocks[1:] else blocks[0], view.name)
 
 
 def tall_design(model: Model, shift: Array | None = None) -> Design:
     """Describe the model's matrix. Pass the shift of an earlier design to reuse its factor."""
-    shift = _shift(model, model.a) if shift is None else shift
+    shift = column_shift(model, model.a) if shift is None else shift
     return Design.of(_weighted(model, model.a, shift, ones=model.intercept), model, shift)
 
 
 def target_design(model: Model, b: Rows) -> Design:
     """Describe right-hand sides. Centring them keeps a large mean from swamping the rest."""
-    shift = _shift(model, b)
+    shift = column_shift(model, b)
     return Design(_weighted(model, b, shift, ones=False), np.ones(b.shape[1]), shift=shift)

@@ -60,7 +60,7 @@ def _preconditioner(design: Design, method: Iterate) -> Diagonal:
         return Diagonal(sizes * features / (sizes[features].max(initial=0) or 1), elimination=split)
     left = 1 - (abs(split.coupling) ** 2).sum(axis=0) if split else np.ones(n)
     scales = np.maximum(left, _LEAST_SQUARES_LEFT) ** -0.5
-    if n > m and features.any():
+    if n > m and features.any() and (design.penalty is not None or method.columns != "scaled"):
         # Most singular values equal √ridge, and scaling would spread them: so scale only the
         # columns that are larger than a typical one of the others.
         sizes = sizes / scales

@@ -14,7 +14,7 @@ from sketchla.design.model import Model
 from sketchla.factors.exact import exact_factor
 from sketchla.factors.factor import Factored
 from sketchla.kernels.block import reciprocal_power_of_two
-from sketchla.least_squares.inference import ErrorSource
+from sketchla.least_squares.inference import ErrorSource, refuse_ridge
 from sketchla.least_squares.problem import Problem, Solution, Solver, Targets
 from sketchla.least_squares.result import LstsqResult
 from sketchla.least_squares.sandwich import Sandwich
@@ -93,8 +93,7 @@ class FitErrors(ErrorSource):
         self, kind: str, clusters: list[Array], columns: Array, correlation: bool
     ) -> Spread | None:
         model = self.model
-        if model.ridge:
-            raise ValueError("a ridge biases x, so standard errors would mislead; fit with ridge=0")
+        refuse_ridge(model)
         if self.exact.rank == model.a.shape[0] or model.is_empty or not self.sides:
             return None
         sandwich = self.exact.sandwich()

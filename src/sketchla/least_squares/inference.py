@@ -43,6 +43,12 @@ class ErrorSource(ABC):
         """Give an array whose last axis runs over the right-hand sides the form of the input."""
 
 
+def refuse_ridge(model: Model) -> None:
+    """Refuse to give the errors of a penalised fit."""
+    if model.ridge:
+        raise ValueError("a ridge biases x, so standard errors would mislead; fit with ridge=0")
+
+
 def _positions(columns: Any, a: Rows) -> Array:
     """Read a choice of columns: positions, a slice, a mask, or a frame's names."""
     n, names = a.shape[1], a.labels[1].values
@@ -120,7 +126,8 @@ class Inference(Stored):
         Parameters
         ----------
         kind : {"classical", "HC0", "HC1", "HC2", "HC3"}
-            "classical" assumes that the weighted errors have one variance; the others do not.
+            "classical" assumes that the weighted errors have one variance, or in `glm` the variance
+            of the family; the others do not.
         clusters : vector of m labels, or two of them, optional
             Let the errors of rows with the same label be correlated. The correction for a small
             sample is that of statsmodels, and "HC0" leaves it out.

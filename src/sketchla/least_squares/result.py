@@ -20,6 +20,11 @@ def brief(values: Any) -> str:
     return np.array2string(values, precision=6, threshold=6, max_line_width=200)
 
 
+def listing(title: str, lines: dict[str, Any]) -> str:
+    """Format a result as a title, and a name and a value on each line."""
+    return "\n".join([title, *[f"{name:>16}: {text}" for name, text in lines.items()]])
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class LstsqResult(Inference):
     """A least-squares solution and what is known about it.
@@ -81,4 +86,4 @@ class LstsqResult(Inference):
             "method": self.method,
             "passes": self.passes,
         }
-        return "\n".join(["LstsqResult", *[f"{name:>16}: {text}" for name, text in lines.items()]])
+        return listing("LstsqResult", lines)

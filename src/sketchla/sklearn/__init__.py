@@ -6,6 +6,7 @@ from sketchla._stored import publish
 import_extra("sklearn", "sklearn")
 
 from sketchla.sklearn.decomposition import PCA, TruncatedSVD  # noqa: E402
+from sketchla.sklearn.generalized import LogisticRegression, PoissonRegressor  # noqa: E402
 from sketchla.sklearn.kernels import KernelRidge, Nystroem  # noqa: E402
 from sketchla.sklearn.projection import RandomProjection  # noqa: E402
 from sketchla.sklearn.regression import LinearRegression, Ridge  # noqa: E402
@@ -16,7 +17,9 @@ __all__ = [
     "PCA",
     "KernelRidge",
     "LinearRegression",
+    "LogisticRegression",
     "Nystroem",
+    "PoissonRegressor",
     "RandomProjection",
     "Ridge",
     "RidgeCV",

@@ -77,7 +77,7 @@ def _axpy4(
 
 
 @inline
-def _flush(run: Array, high: Array, low: Array) -> None:
+def flush(run: Array, high: Array, low: Array) -> None:
     """Move `run` into the compensated sum high + low."""
     for c in range(run.shape[0]):
         for j in range(0, run.shape[1], LANES):
@@ -113,7 +113,7 @@ def residual_by_rows(
                 run_squares += (r0 * r0 + r1 * r1) + (r2 * r2 + r3 * r3)
                 _axpy4(a, i, last, (r0, r1, r2, r3), run, c, ahead)
             squares[c] += run_squares
-        _flush(run, high, low)
+        flush(run, high, low)
 
 
 @kernel
@@ -136,7 +136,7 @@ def residual_by_columns(
             squares[c] += _dot4(r[:, :rows], 0, 0, r, 0)[0]
             for j in range(0, n, 4):
                 run[c, j], run[c, j + 1], run[c, j + 2], run[c, j + 3] = _dot4(part, j, last, r, 0)
-        _flush(run, high, low)
+        flush(run, high, low)
 
 
 @kernel

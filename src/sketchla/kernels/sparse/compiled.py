@@ -124,6 +124,14 @@ class CompiledSparseBlock(SparseBlock):
     ) -> tuple[Array, Array]:
         if self._fuses(vectors, shift):
             return self._fused(shift, vectors, None, weights, adjoint=True)
+        is_real = "c" not in (self.dtype.kind, vectors.dtype.kind)
+        if shift is None and weights is not None and is_real and vectors.shape[1] == 1:
+            from sketchla.kernels.sparse import loops
+
+            pairs = np.zeros(2 * self.shape[1])
+            pairs[::2] = vectors[:, 0]
+            squares = loops.weighted_normal(self._arrays, fused.frozen(weights, FLOAT64), pairs)
+            return pairs[1::2, None].astype(vectors.dtype), np.array([squares])
         if shift is not None or weights is not None:
             return super().normal_times(vectors, shift, weights)
         product, squares = self.residual(None, -vectors.astype(double(vectors.dtype), copy=False))

@@ -127,6 +127,25 @@ def residual(starts: Array, columns: Array, data: Array, b: Array, x: Array, sum
 
 
 @kernel
+def weighted_normal(a: tuple[Array, Array, Array], weights: Array, pairs: Array) -> float:
+    """Add AᵀWA·v to pairs[1::2], for real entries and v = pairs[::2]; return vᵀAᵀWA·v.
+
+    Each sum shares a cache line with its entry of v, which halves the misses on wide matrices.
+    """
+    (starts, columns, data), squares = a, 0.0
+    for i in range(weights.size):
+        first, end = _at(starts[i]), _at(starts[i + 1])
+        image = 0.0
+        for p in range(first, end):
+            image += data[p] * pairs[_at(2) * _at(columns[p])]
+        weighted = weights[i] * image
+        squares += weighted * image
+        for p in range(first, end):
+            pairs[_at(2) * _at(columns[p]) + _at(1)] += data[p] * weighted
+    return squares
+
+
+@kernel
 def quadratic_forms(starts: Array, columns: Array, data: Array, matrix: Array, out: Array) -> None:
     """out[i] = aᵢ·matrix·aᵢᴴ for a Hermitian matrix."""
     for i in range(out.size):

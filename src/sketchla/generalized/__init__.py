@@ -1,0 +1,1 @@
+"""Generalized linear models: logistic, multinomial and Poisson regression."""

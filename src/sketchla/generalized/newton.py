@@ -1,0 +1,247 @@
+"""Newton's method with exact gradients, a Hessian that is kept while it serves, and a line search.
+
+Progress is measured by the Newton decrement λ² = gᵀH⁻¹g, which no change of units affects. Divided
+by the summed curvature, it is the mean square of the change that the step makes in the predictors.
+
+The third derivative of a row's loss is at most its second. So if no predictor has moved by more
+than d since a Hessian was computed, the true one is within a factor exp(d) of it, and it can tell
+when to stop. And if a Newton step moves no predictor by 1, a finite estimate exists.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from sketchla._plans import Unsuitable
+from sketchla._types import EPS, EPS32, Array, is_single
+from sketchla.generalized.hessian import Hessian, hessian_at
+from sketchla.generalized.objective import Objective, Point
+from sketchla.generalized.plan import Factorized, Method, most_products
+from sketchla.generalized.separation import LENIENT, NEARLY_SEPARATED, ROUNDING, refuse_separation
+
+# Where the loss is exponential a step changes η by only 1, so an outlier can take many.
+_MOST_STEPS, _MOST_TRIALS = 1000, 60
+# The relative error of the predictors to stop at. Computing them leaves a few eps.
+_AIM = 1e-14
+# The share of the predicted gain that a step must bring (Armijo's rule).
+_SUFFICIENT = 1e-4
+# A relative rise of the loss that may be the rounding of its sum.
+_LOSS_ROUNDING = 1e-12
+# A step that moves no predictor further is harmless, even if rounding hides its gain.
+_SMALL_MOVE = 1e-2
+# A step that moves one further is still far from the solution.
+_LARGE_MOVE = 0.1
+# How far predictors may move before a Hessian is unfit to stop with.
+_TRUSTED_DRIFT = 1.0
+# A preconditioner may drift this far while the moves are large, unless a step takes many products.
+_USEFUL_DRIFT, _MANY_PRODUCTS = 20.0, 20
+# A Hessian is replaced if a step leaves more of the decrement. Under separation a step leaves 1/e.
+_SLOW = 0.25
+# A factor from within this relative error of the solution finishes in about this many steps.
+_NEAR, _STEPS_FROM_NEAR = 1e-2, 3
+# A step is tested for separation if its setbacks are at most this share of its moves.
+_SUSPECT = 1e-3
+# A step that still moves rows by 1 with a decrement this near its rounding is tested leniently.
+_FADED = 1e-12
+# Within this factor of the aim, rounding may decide a step.
+_NOISY = 200.0
+
+
+class Step(NamedTuple):
+    """A direction, and its Newton decrement λ."""
+
+    direction: Array
+    decrement: float
+
+
+class Newton:
+    """One minimisation in progress. It may start with the Hessian of a sample of the rows."""
+
+    def __init__(
+        self, objective: Objective, method: Method, point: Point, sampled: Hessian | None = None
+    ) -> None:
+        self.objective, self.method, self.point = objective, method, point
+        self.hessian = sampled or hessian_at(objective, point.x, method, None)
+        #: How far any predictor may have moved since the Hessian of all rows was computed.
+        self.drift = math.inf if sampled else 0.0
+        #: The decrement of the last step, and how far it would have moved a predictor undamped.
+        self.last_decrement = self.last_move = math.inf
+        self.steps, self.last_products, self.sampled = 0, 0, sampled
+        self.iterates = not isinstance(method, Factorized) or point.x.shape[1] > 1
+        #: The gradient's size before the last iterated step, and whether its part along the last
+        #: large step was near its rounding.
+        self.last_residual, self.moved_in_noise = math.inf, False
+        self.products_left = getattr(method, "products", most_products(point.x.size))
+
+    def run(self) -> Array:
+        """Return the minimiser."""
+        while self.steps < _MOST_STEPS:
+            step = self.next_step()
+            if self.has_converged(step):
+                return self.point.x + step.direction
+            self.line_search(step)
+            self.test_for_separation(step)
+        raise Unsuitable(f"Newton's method did not converge in {_MOST_STEPS} steps")
+
+    def approach(self, error: float, steps: int) -> Array:
+        """Return a point within this relative error, which a few steps must reach."""
+        while self.steps < steps:
+            step = self.next_step()
+            if self._relative(step) <= error:
+                return self.point.x + step.direction
+            self.line_search(step)
+        raise Unsuitable("it converges slowly")
+
+    def next_step(self) -> Step:
+        """Solve for a step, with a new Hessian if the old one no longer pays."""
+        if self.iterates:
+            serves = self.last_move > _LARGE_MOVE and self.last_products <= _MANY_PRODUCTS
+            if self.drift > (_USEFUL_DRIFT if serves else _TRUSTED_DRIFT):
+                self._renew_hessian()
+            return self._iterated_step()
+        step = self._step(*self.hessian.solve(self.point.descent))
+        if not self._needs_new_hessian(step):
+            return step
+        self._renew_hessian()
+        return self._step(*self.hessian.solve(self.point.descent))
+
+    def has_converged(self, step: Step) -> bool:
+        """Tell whether the point after this step is as accurate as the input's type allows."""
+        if self.last_move > _SMALL_MOVE:
+            return False
+        if self.iterates:
+            return self.last_residual <= self._aim()
+        left = step.decrement * min(1, 4 * self._rate(step))
+        return self.drift <= _TRUSTED_DRIFT and (left <= self._aim() or self._is_rounding(step))
+
+    def line_search(self, step: Step) -> None:
+        """Move along a step, as far as lowers the loss."""
+        start, length = self.point, 1.0
+        for _ in range(_MOST_TRIALS):
+            trial = self._trial(step, length)
+            gain = start.loss - trial.loss
+            sufficient = gain >= _SUFFICIENT * length * step.decrement**2
+            harm = trial.setback if gain >= -_LOSS_ROUNDING * start.loss else trial.move
+            if trial.is_finite and (sufficient or harm <= _SMALL_MOVE):
+                break
+            # Shortening the move to its logarithm is enough for an exact Newton step.
+            length *= min(0.5, math.log1p(trial.move) / trial.move) if trial.move > 1 else 0.5
+        else:
+            raise Unsuitable("no step lowers its deviance")
+        # Where exponentials dwarf the responses, a full step only divides them by e.
+        before, responses = start, self.objective.responses
+        while length >= 1 and responses.total < trial.loss < before.loss / 2:
+            further = self._trial(step, 2 * length)
+            if not (further.is_finite and further.loss < trial.loss):
+                break
+            before, trial, length = trial, further, 2 * length
+        self.point, self.steps, self.drift = trial, self.steps + 1, self.drift + trial.move
+        self.last_decrement = step.decrement
+        # A sample may lack a direction, so its steps prove nothing.
+        self.last_move = math.inf if self.hessian is self.sampled else trial.move / length
+
+    def test_for_separation(self, step: Step) -> None:
+        """Raise if the step that was just taken shows that no finite estimate exists."""
+        point, responses = self.point, self.objective.responses
+        if point.move <= _LARGE_MOVE or self.objective.model.ridge:
+            return
+        noise = _NOISY * self._aim() * self.hessian.length(step.direction)
+        self.moved_in_noise = self.iterates and step.decrement**2 <= noise
+        m, test = (
+            self.objective.rows.shape[0],
+            partial(refuse_separation, self.objective, self.hessian),
+        )
+        if point.setback <= _SUSPECT * point.move:
+            faded = step.decrement**2 <= _FADED * responses.total / m**0.5 or self.moved_in_noise
+            test(step.direction, LENIENT if faded else ROUNDING)
+        if point.loss < _SUSPECT * responses.total / m:  # every row may be on its own side
+            test(point.x, ROUNDING)
+
+    def _trial(self, step: Step, length: float) -> Point:
+        change = length * step.direction
+        return self.objective.evaluate(self.point.x + change, change)
+
+    def _step(self, direction: Array, squares: float) -> Step:
+        x = self.point.x
+        if self.hessian.design.zero is not None or (
+            self.hessian.factor and self.hessian.factor.null
+        ):
+            direction = self.hessian.shortest(x + direction) - x
+        return Step(direction, max(squares, 0) ** 0.5)
+
+    def _iterated_step(self) -> Step:
+        descent, aim = self.point.descent, self._aim()
+        first = self._step(*self.hessian.solve(descent))
+        self.last_residual = self.hessian.residual_norm(descent, first.decrement**2)
+        if self.last_residual <= aim and self.last_move <= _SMALL_MOVE:
+            if self.moved_in_noise:
+                # The steps ended because the gradient has faded, as it does under separation.
+                raise Unsuitable(NEARLY_SEPARATED)
+            return first
+        # Solving as accurately as the point is near keeps the convergence quadratic.
+        reduction = min(0.1, self._relative(first) ** 0.5)
+        times = self._counted(self.objective.hessian_product(self.point.x))
+        return self._step(*self.hessian.iterate(times, descent, reduction, aim / 2))
+
+    def _counted(self, times: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        self.last_products = 0
+
+        def counted(v: Array) -> Array:
+            self.products_left, self.last_products = self.products_left - 1, self.last_products + 1
+            if self.products_left < 0:
+                raise Unsuitable("it is too ill-conditioned to solve by conjugate gradients")
+            return times(v)
+
+        return counted
+
+    def _renew_hessian(self) -> None:
+        old, had_all_rows = self.hessian.factor, self.hessian is not self.sampled
+        self.hessian, self.drift = hessian_at(self.objective, self.point.x, self.method, old), 0.0
+        new = self.hessian.factor
+        if had_all_rows and old and new and new.preconditioner.rank < old.preconditioner.rank:
+            raise Unsuitable("its fitted means are too extreme to determine all coefficients")
+
+    def _needs_new_hessian(self, step: Step) -> bool:
+        if self.drift == 0 or self.has_converged(step):
+            return False
+        rate, aim = self._rate(step), self._aim()
+        if rate > _SLOW:
+            return True
+        if self._relative(step) > _NEAR:
+            return False
+        assert isinstance(self.method, Factorized)
+        affordable = self.method.passes + _STEPS_FROM_NEAR
+        return self.drift > _TRUSTED_DRIFT or step.decrement * rate**affordable > aim
+
+    def _rate(self, step: Step) -> float:
+        """Return what the last step has left of the decrement."""
+        return step.decrement / self.last_decrement if self.last_decrement else 0.0
+
+    def _relative(self, step: Step) -> float:
+        """Return about the root mean square of the change in the predictors."""
+        return step.decrement / self.point.curvature**0.5 if self.point.curvature else math.inf
+
+    def _rounding(self) -> float:
+        """Estimate the decrement that the rounding of the gradient's sums leaves."""
+        point, factor = self.point, self.hessian.factor
+        squares = (point.loss + point.curvature) / self.objective.rows.shape[0] * point.x.size
+        return 4 * EPS * (factor.cond if factor else 1.0) * math.sqrt(squares)
+
+    def _aim(self) -> float:
+        """Return the decrement to stop at."""
+        point, aim, m = self.point, _AIM, self.objective.rows.shape[0]
+        if is_single(self.objective.model.a.dtype) and self.hessian.factor:
+            # A coefficient that is weak, or rests on one row, must still have all of its digits.
+            aim = max(aim, EPS32 / (self.hessian.factor.cond * m**0.5))
+        terms = float(np.linalg.norm(point.x * self.hessian.norms))
+        return math.hypot(
+            aim * (point.curvature + point.loss) ** 0.5, _AIM * terms, self._rounding()
+        )
+
+    def _is_rounding(self, step: Step) -> bool:
+        """Tell whether a Hessian that is nearly exact has stopped gaining, near the aim."""
+        stalled = self.drift <= _LARGE_MOVE and self._rate(step) > _SLOW
+        return stalled and step.decrement <= _NOISY * self._aim()
