@@ -49,3 +49,15 @@ def test_coreset():
     assert len(ratios) == 10
     # No fit on the coreset can lose more than its greatest stretch over its least.
     assert ((ratios >= 1) & (ratios <= stretch.max() / stretch.min())).all()
+
+
+def test_panel_regression():
+    from statsmodels.formula.api import ols
+
+    example = run("panel_regression.py")
+    firms, model = example.firms, "invest ~ value + capital + firm"
+    for fit, rows in ((example.fit, firms), (example.without, example.others)):
+        expected = ols(f"{model} + C(year)", rows).fit().params[example.FEATURES]
+        np.testing.assert_allclose(list(fit.coefficients.values()), expected)
+    expected = ols(model, firms[firms.year < 1952]).fit().predict(firms[firms.year >= 1952])
+    np.testing.assert_allclose(example.forecast, expected)
