@@ -54,8 +54,11 @@ def absorbed():
             options = {"absorb": absorb, "cluster": cluster, "drop_missing": True}
             return sla.regress(table, target, features, **options).standard_errors
 
+        # Given the name of an absorbed column, pyfixest 0.60 may take another one for nested.
+        copied = table.assign(group=table[cluster])
+
         def theirs(**setting):
-            return pyfixest.feols(formula, table, vcov={"CRV1": cluster}, **setting).se()
+            return pyfixest.feols(formula, copied, vcov={"CRV1": "group"}, **setting).se()
 
         seconds = []
         for setting in ({}, {"demeaner": pyfixest.LsmrDemeaner()}):

@@ -95,6 +95,7 @@ def test_a_million_scores_with_ties(ax):
     assert ax.get_legend().get_title().get_text() == "98 more tied with no. 2"
     ranks, heights = ax.lines[0].get_data()
     assert len(ranks) <= 2000
+    assert ax.get_yscale() == "log"
     np.testing.assert_array_equal(heights, np.where(ranks <= 100, 1, 1e-6))
 
 

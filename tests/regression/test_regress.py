@@ -187,6 +187,7 @@ def test_large_integers_and_single_precision(library, absorb):
     table = LIBRARIES[library](frame)
     fit = sla.regress(table, "y", "stamp", absorb=absorb, drop_missing=True)
     assert fit.coefficients["stamp"] == pytest.approx(2)
+    assert_allclose(fit.predict(table)[1:], 2 * k[1:], atol=1e-9)
 
     celsius = (20 * RNG.random(100)).astype(np.float32)
     frame = frame.assign(
@@ -208,6 +209,20 @@ def test_terms_that_the_data_do_not_determine_are_named():
     assert_allclose(predicted, [fit.predict()[0], np.nan], atol=1e-6)
 
 
+def test_a_level_without_weight_is_no_baseline():
+    frame = FRAME.assign(w=FRAME.w * (FRAME.sector != "farm"))
+    fit = sla.regress(frame, "y", **PLAIN, weights="w")
+    expected = smf.wls("y ~ x + sector", kept := frame[frame.w > 0], weights=kept.w).fit()
+    assert (fit.baselines, fit.undetermined) == (["sector=mill"], ["sector=farm"])
+    assert fit.coefficients["sector=shop"] == pytest.approx(expected.params["sector[T.shop]"])
+    assert_allclose(fit.predict(kept), expected.fittedvalues)
+
+
+def test_an_exact_fit_is_pointed_out():
+    assert "only rounding" in str(sla.regress(FRAME.assign(y=FRAME.x / 3), "y", "x"))
+    assert "only rounding" not in str(sla.regress(FRAME, "y", "x"))
+
+
 def test_a_negative_two_way_variance_is_replaced_and_said():
     frame = pd.DataFrame({"y": [1, -1, -1, 1], "a": [0, 0, 1, 1], "b": [0, 1, 0, 1]})
     fit = sla.regress(frame, "y", cluster=["a", "b"])
@@ -223,6 +238,12 @@ def test_a_new_level_is_named(column, level):
         assert_allclose(fit.predict(new), fit.predict()[:4] * [np.nan, 1, np.nan, 1])
     with pytest.raises(ValueError, match="new has no column 'firm'"):
         fit.predict(new.drop(columns="firm"))
+    assert_allclose(fit.predict(new[:1]), [np.nan])
+
+
+def test_labels_that_are_written_alike_share_a_level():
+    mixed = FRAME.assign(worker=[str(w) if i % 2 else w for i, w in enumerate(FRAME.worker)])
+    assert str(sla.regress(mixed, "y", **PANEL)) == str(sla.regress(FRAME, "y", **PANEL))
 
 
 def test_a_pickle_holds_no_rows_and_a_fit_no_view_of_its_table():
@@ -264,6 +285,8 @@ REFUSED = {
     "misspelled": (FRAME, {"absorb": "frim"}, "no column 'frim'; did you mean 'firm'"),
     "text": (FRAME, {"features": "sector"}, r"'sector' holds text.*categorical=\['sector'\]"),
     "dates": (FRAME.assign(x=pd.Timestamp(0)), {}, "'x' holds Datetime.*; convert it"),
+    "index": (FRAME.set_index("firm"), {"absorb": "firm"}, "in the index"),
+    "lists": (FRAME.assign(firm=[[1]] * M), {"absorb": "firm"}, "'firm' holds collections"),
     "complex": (FRAME.assign(x=1j), {}, "'x' holds complex"),
     "missing": (
         FRAME.replace("f3", None),
@@ -304,6 +327,9 @@ def test_files_are_advised_in_python_terms(tmp_path):
         fit = sla.regress(str(path), "y", missing=["?", -9], drop_missing=True)
     path.write_text("x\n-9\n0\n")
     assert_allclose(fit.predict(path), [np.nan, 0.5])
+    path.write_text("y,x,x\n2,1,1\n3,2,5\n1,1,0\n")
+    with pytest.raises(ValueError, match="two coefficients would be called 'x'"):
+        sla.regress(path, "y")
     path.write_text("(intercept),x,y\n2,1,1\n3,2,5\n1,1,1\n")
     with pytest.raises(ValueError, match="weighted rows of a sample"):
         sla.regress(path, "y")

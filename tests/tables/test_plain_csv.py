@@ -35,6 +35,7 @@ def outcome(path, quick, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(read, "PLAIN_FROM_BYTES", 0 if quick else np.inf)
         patch.setattr(plain_csv, "PIECE_BYTES", 5000)
+        patch.setattr(plain_csv, "COLUMN_BYTES", 0)
         source = read.text_source
         patch.setattr(read, "text_source", lambda *given: careful.append(1) or source(*given))
         try:

@@ -92,7 +92,11 @@ class Description:
             findings["No error, since no residual degrees of freedom are left"] = lacks_error
         elif self.errors in ("HC2", "HC3"):
             findings[f"No {self.errors} error, since a row of leverage 1 decides it"] = lacks_error
-        return [f"{what}: {listed(self.named(m))}." for what, m in findings.items() if m.any()]
+        notes = [f"{what}: {listed(self.named(m))}." for what, m in findings.items() if m.any()]
+        is_exact = fit.residual_norm == 0 or 1 in (fit.r_squared, fit.within_r_squared)
+        if is_exact and np.isfinite(fit.standard_errors).any():
+            notes.append("The fit is all but exact, so the errors may reflect only rounding.")
+        return notes
 
     def summary(self, fit: Estimates, columns: dict[str, Any]) -> Summary:
         """Return the summary around a table of coefficients."""

@@ -13,7 +13,7 @@ from sketchla.rows import Job
 from sketchla.tables.levels import Category
 from sketchla.tables.settings import INTERCEPT, Dialect
 from sketchla.tables.table import Table
-from sketchla.tables.wording import option, quoted
+from sketchla.tables.wording import in_shell, option, quoted
 
 #: What holds for one file alone, and so not for a file to predict.
 _OWN_TO_A_FILE = "skip_rows", "skip_footer"
@@ -57,7 +57,9 @@ def fit_table(
     names = [INTERCEPT] * bool(data.intercept) + list(data.names)
     if not (names or roles.absorbed):
         raise ValueError(f"the model has no term; name a column with {option('features')}")
-    if header.library and (twice := [n for n, k in collections.Counter(names).items() if k > 1]):
+    # The command line lists coefficients, but Python keeps them in dicts.
+    twice = [name for name, count in collections.Counter(names).items() if count > 1]
+    if twice and not in_shell.get():
         raise ValueError(f"two coefficients would be called {quoted(twice[0])}; rename a column")
     absorbed, clusters = (list(map(table.category, js)) for js in (roles.absorbed, roles.clusters))
     _require_clusters(clusters, errors)

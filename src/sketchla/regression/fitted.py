@@ -92,6 +92,8 @@ class Fitted:
         """Return the predictions for another table, and what the user should be told of them."""
         dialect = Dialect.from_keywords({**self.about.dialect, **options})
         table = read_table(new, "new", self.terms.choose, dialect, progress)
+        if not table.rows:
+            return np.full(len(table.dropped), np.nan), list(table.header.notes)
         with Job(progress, "predict"):
             x, absorbed, is_known, notes = self.terms.rows_of(table, self.estimates.effects)
             values = self.estimates.predict(x, absorbed)

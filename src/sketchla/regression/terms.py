@@ -44,7 +44,7 @@ class Terms:
         features, categories, absorbed = (
             [find_column(header, name) for name, *_ in group] for group in groups
         )
-        selection = Selection(features=(), drop_missing=True)
+        selection = Selection(features=(), drop_missing=True, is_for_prediction=True)
         return Roles(features, categories, absorbed=absorbed), selection
 
     def rows_of(self, table: Table, effects: Sequence[Array]) -> NewRows:

@@ -57,7 +57,9 @@ def find_column(header: Header, name: str) -> int:
         return int(name) - 1
     import difflib
 
-    if not header.has_names:
+    if name in map(str, getattr(header.row_labels, "names", ())):
+        advice = "it is in the index, so call reset_index() first"
+    elif not header.has_names:
         advice = (
             f"its first row looks like data, so use numbers, 1 to {len(names)}, "
             f"or {option('header', True)}"

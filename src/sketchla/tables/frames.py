@@ -1,7 +1,7 @@
 """Frames of pandas, polars, Arrow and whatever else Narwhals knows: their cells, and new ones."""
 
 import importlib.util
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -39,7 +39,8 @@ def as_frame(table: Any, name: str) -> tuple[Any, Header]:
     names = list(
         map(str, frame.collect_schema() if isinstance(frame, nw.LazyFrame) else frame.columns)
     )
-    return frame, Header(name, names, index={j for j, text in enumerate(names) if is_index(text)})
+    index = {j for j, text in enumerate(names) if is_index(text)}
+    return frame, Header(name, names, index=index, row_labels=nw.maybe_get_index(frame))
 
 
 def make_frame(columns: Mapping[str, Any], library: str | None, index: Any = None) -> Any:
@@ -115,7 +116,10 @@ def _coded(column: Any, ordered: bool) -> tuple[Array, Array]:
             order = np.argsort(levels.astype(str))
         codes, levels = np.append(np.argsort(order), NO_LEVEL)[codes], levels[order]
     if levels.dtype.kind == "O" and set(map(type, levels)) - {str}:
-        levels = np.array(list(map(str, levels)), object)
+        # Labels that are written alike, as 1 and "1" are, share a level as they would in a file.
+        names: dict[str, int] = {}
+        places = np.array([names.setdefault(str(level), len(names)) for level in levels])
+        codes, levels = np.append(places, NO_LEVEL)[codes], np.array(list(names), object)
     return codes, levels
 
 
@@ -127,8 +131,7 @@ class FrameCells(Cells):
         places: Sequence[int] = used
         if isinstance(frame, nw.LazyFrame):
             frame, places = frame.select(nw.nth(used)).collect(), range(len(used))
-        library, labels = str(frame.implementation), nw.maybe_get_index(frame)
-        self.header = replace(header, library=library, row_labels=labels)
+        self.header = replace(header, library=str(frame.implementation))
         self.roles, self.count = roles, len(frame)
         if not self.count:
             raise ValueError(f"{header.path} has no rows; check the filter that made it")
@@ -185,10 +188,11 @@ class FrameCells(Cells):
 
     def levels(self, j: int, ordered: bool) -> Array:
         column = self._columns[j]
-        if column.dtype.is_nested():
+        # A column of pandas objects has no type to tell it by.
+        if column.dtype.is_nested() or not isinstance(column.item(0), Hashable):
             raise TypeError(
-                f"{self.header.path}: column {quoted(self.header.names[j])} holds "
-                f"{column.dtype}; give each row one label"
+                f"{self.header.path}: column {quoted(self.header.names[j])} holds collections; "
+                "give each row one label"
             )
         self._codes[j], levels = _coded(column, ordered)
         return levels

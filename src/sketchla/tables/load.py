@@ -134,7 +134,7 @@ def load(
             if refusal := loader.copy_rows(start, stop):
                 return refusal
             job.advance(stop - start)
-        if not loader.numbers.rows:
+        if not (loader.numbers.rows or selection.is_for_prediction):
             advice = f"every row lacks a value; choose fewer columns with {option('features')}"
             return Refusal(f"{cells.header.path}: {advice}")
         if loader.ends_in_total():

@@ -5,9 +5,9 @@ It gives no advice. On anything odd it declines the file, which is then read cel
 
 import itertools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -24,6 +24,11 @@ from sketchla.tables.sources import ENDING, TextFile, refuse_totals
 
 #: The text that a thread parses at a time. With its numbers, it stays in the processor's cache.
 PIECE_BYTES = 1 << 21
+#: A wide table's pieces have this much for each column, to repay the calls that each column costs.
+COLUMN_BYTES = 1 << 13
+
+#: Turns the distinct spellings of a column into its levels, and each spelling's code.
+RankLevels: TypeAlias = Callable[[list[str]], tuple[Array, Array]]
 
 
 class _Piece(NamedTuple):
@@ -130,15 +135,15 @@ class _Parser:
         return sum(map(bool, bare.splitlines())) < sum(map(bool, text.splitlines()))
 
 
-def _ranges(file: Path, lines_above: int) -> list[tuple[int, int]]:
-    """Cut the data into ranges of bytes that end with a line."""
+def _ranges(file: Path, lines_above: int, length: int) -> list[tuple[int, int]]:
+    """Cut the data into ranges of about this many bytes, which end with a line."""
     with file.open("rb") as stream:
         above = list(itertools.islice(stream, lines_above))
         if any(b"\r" in line.removesuffix(b"\r\n") for line in above):
             raise ValueError("a carriage return alone ends a line")
         cuts, size = [stream.tell()], file.stat().st_size
         while cuts[-1] < size:
-            stream.seek(cuts[-1] + PIECE_BYTES)
+            stream.seek(cuts[-1] + length)
             stream.readline()
             cuts.append(min(stream.tell(), size))
     return list(itertools.pairwise(cuts))
@@ -147,7 +152,7 @@ def _ranges(file: Path, lines_above: int) -> list[tuple[int, int]]:
 class PlainCells(Cells):
     """The columns in use of a text table, in memory."""
 
-    def __init__(self, text: TextFile, pieces: list[_Piece], rank_levels: Any) -> None:
+    def __init__(self, text: TextFile, pieces: list[_Piece], rank_levels: RankLevels) -> None:
         self.header, self.pieces, self.rank_levels = text.header, pieces, rank_levels
         self.starts = np.cumsum([0, *(piece.rows for piece in pieces)]).tolist()
         self.count = self.starts[-1]
@@ -175,7 +180,7 @@ class PlainCells(Cells):
         whole = arrow.chunked_array([piece.labels[j] for piece in self.pieces]).combine_chunks()
         levels, codes = self.rank_levels(whole.dictionary.to_pylist())
         self._codes[j] = codes.take(_values(whole.indices, np.int32))
-        return np.asarray(levels)
+        return levels
 
     def fetch_codes(self, columns: Sequence[int], start: int, out: Array) -> None:
         for j, row in zip(columns, out, strict=True):
@@ -186,18 +191,18 @@ class PlainCells(Cells):
 
 
 def read_plain(
-    file: Path, text: TextFile, roles: Roles, dialect: Dialect, rank_levels: Any
+    file: Path, text: TextFile, roles: Roles, dialect: Dialect, rank_levels: RankLevels
 ) -> PlainCells | None:
     """Read the uncompressed `file` that `text` describes, or return None if it is not plain."""
     if set(roles.numbers) & set(roles.labels):
         return None
     parse = _Parser(file, text, roles)
     try:
-        ranges = _ranges(file, text.lines_above)
+        ranges = _ranges(file, text.lines_above, max(PIECE_BYTES, COLUMN_BYTES * text.layout.width))
         pieces = run_tasks(lambda i, _: parse(*ranges[i]), len(ranges), thread_count())
     except ValueError:
         return None
-    if dialect.skip_footer is None:
+    if pieces and dialect.skip_footer is None:
         with file.open("rb") as stream:
             stream.seek(max(ranges[0][0], ranges[-1][1] - ENDING))
             ending = stream.read().decode(errors="ignore")

@@ -97,8 +97,7 @@ class Inspector:
             return f"if it means no value, add {missing_option(text)}"
         if not is_text_column or _WITH_UNIT.fullmatch(text):
             return "write it as a plain number"
-        # Columns that no option named are those of a fit, which a prediction must follow.
-        is_fixed = self.selection.drop_missing is None or self.selection.features == ()
+        is_fixed = self.selection.drop_missing is None or self.selection.is_for_prediction
         if j not in self.roles.features or is_fixed:
             return "this column must hold numbers"
         if not self.selection.allows_categories:

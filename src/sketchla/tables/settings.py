@@ -110,6 +110,8 @@ class Selection:
     drop_missing: bool | None = None
     #: False where a column of labels can only be left out.
     allows_categories: bool = True
+    #: True where a fit has fixed the columns, and it is no error if every row lacks a value.
+    is_for_prediction: bool = False
 
     @property
     def names_columns(self) -> bool:

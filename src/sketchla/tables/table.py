@@ -52,12 +52,21 @@ class Table:
             self, spool=replace(self.spool, numbers=numbers, codes=codes), dropped=dropped
         )
 
-    def _occurs(self, place: int) -> Array:
-        """Tell for each code of a column of labels whether a row has it."""
+    def _occurs(self, place: int, weights: int | None = None) -> Array:
+        """Tell for each code of a column whether a row has it; given `weights`, a weighted row."""
         codes, occurs = self.spool.codes, np.zeros(len(self.levels[place]), bool)
-        for start, stop in batches(self.rows, codes.width):
-            occurs[codes.read(start, stop)[place]] = True
+        for start, stop in batches(self.rows, codes.width + self.spool.numbers.width):
+            own = codes.read(start, stop)[place]
+            if weights is not None:
+                own = own[self.spool.numbers.read(start, stop)[weights] > 0]
+            occurs[own] = True
         return occurs
+
+    def _in_order(self, place: int, weights: int | None) -> Array:
+        """Return the codes that occur. The first, which may be a baseline, has some weight."""
+        order = np.flatnonzero(self._occurs(place))
+        first = 0 if weights is None else self._occurs(place, weights)[order].argmax()
+        return np.append(order[first], np.delete(order, first))
 
     def category(self, j: int) -> Category:
         """Return the column of labels at this position of the header."""
@@ -77,15 +86,16 @@ class Table:
         parts: list[int | Indicators | None] = [*range(target)]
         names, baselines, levels = [titles[j] for j in roles.features], [], []
         for place, j in enumerate(roles.categories):
-            occurs = self._occurs(place)
-            levels.append(self.levels[place][occurs])
+            order = self._in_order(place, weights)
+            levels.append(self.levels[place][order])
             present = level_names(levels[-1])
             notes += twin_note(titles[j], present)
             # Without a constant, the first category stands in for one.
             if has_baseline := bool(intercept or roles.absorbed or place):
                 baselines.append(f"{titles[j]}={present.pop(0)}")
-            columns = np.where(occurs, occurs.cumsum() - 1 - has_baseline, -1)
-            parts.append(Indicators(place, columns.astype(np.int32), len(present)))
+            columns = np.full(len(self.levels[place]), -1, np.int32)
+            columns[order] = np.arange(len(order)) - has_baseline
+            parts.append(Indicators(place, columns, len(present)))
             names += [f"{titles[j]}={level}" for level in present]
         if whole and intercept is not False and self.selection.drop_missing is not None:
             self._refuse_wide_integers()
