@@ -218,6 +218,12 @@ def test_a_level_without_weight_is_no_baseline():
     assert_allclose(fit.predict(kept), expected.fittedvalues)
 
 
+@pytest.mark.parametrize("role", ["categorical", "absorb", "cluster"])
+def test_levels_that_look_like_one_are_named(role):
+    with pytest.warns(UserWarning, match="count as two levels"):
+        sla.regress(FRAME.replace("shop", "Farm "), "y", "x", **{role: "sector"})
+
+
 def test_an_exact_fit_is_pointed_out():
     assert "only rounding" in str(sla.regress(FRAME.assign(y=FRAME.x / 3), "y", "x"))
     assert "only rounding" not in str(sla.regress(FRAME, "y", "x"))

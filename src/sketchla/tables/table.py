@@ -18,6 +18,8 @@ from sketchla.tables.wording import quoted
 
 #: A spread below this share of a column's size keeps under half its digits in a double.
 _FAINT_SPREAD = 2**-26
+#: More labels than this are identifiers from a machine, which may well differ only in case.
+_MOST_TYPED_LEVELS = 10_000
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,10 @@ class Table:
             columns[order] = np.arange(len(order)) - has_baseline
             parts.append(Indicators(place, columns, len(present)))
             names += [f"{titles[j]}={level}" for level in present]
+        for place in range(len(roles.categories), len(roles.labels)):
+            own = self.levels[place]
+            if own.dtype.kind == "O" and len(own) <= _MOST_TYPED_LEVELS:
+                notes += twin_note(titles[roles.labels[place]], own[self._occurs(place)].tolist())
         if whole and intercept is not False and self.selection.drop_missing is not None:
             self._refuse_wide_integers()
         if whole and intercept:
