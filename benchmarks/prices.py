@@ -1,6 +1,6 @@
 """Measure the processor's prices again, and print each beside the one in rows/machine.py.
 
-Each is the time of a public call whose cost is nearly all of one kind, over the amount of that kind.
+Each is the time of a public call whose cost is nearly all of one kind, over that kind's amount.
 """
 
 import numpy as np
@@ -40,6 +40,10 @@ def measure():
 
     hashing = scatter(A[:, :1].copy(), 100)
     upper = np.asfortranarray(np.triu(square) + 2500 * np.eye(2500))
+    # Each of the two sets has 4,000 points.
+    few, many = (
+        best(lambda: sla.Kernel(A[:4000, :d], Y=A[-4000:, :d]) @ A[:4000, 0]) for d in (1, 65)
+    )
     return {
         "flops": 2 * 2500**3 / best(lambda: square @ square),
         "bandwidth": A.nbytes / read,
@@ -52,6 +56,8 @@ def measure():
         "hashed_entry": hashing / m,
         "new_entry": best(lambda: (np.zeros(square.shape) + square).T * square) / square.size,
         "swept_entry": best(lambda: linalg.cho_solve((upper, False), square[0])) / square.size,
+        "kernel_entry": few / 4000**2,
+        "kernel_feature": (many - few) / 64 / 4000**2,
         "sketch_overhead": best(lambda: sla.factor(A[:400, :20], method="sketch")),
     }
 

@@ -128,7 +128,7 @@ class _Estimates:
         return Method("nystrom", seconds, self.step(self.n * rank, self.dtype), rank=rank)
 
     def cholesky(self, dtype: DType, least_share: float) -> Method:
-        """The whole factor. A shift keeps rounding from making it fail, where the ridge does not."""
+        """The whole factor. Where the ridge is below its rounding, a shift makes up the rest."""
         n, is_double = self.n, dtype == self.dtype
         seconds = self.columns(n) + n**3 / 3 / self.rate * dtype.itemsize / self.dtype.itemsize
         steps = _MOST_CHOLESKY_STEPS["double" if is_double else "single"]

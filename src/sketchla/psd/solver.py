@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from sketchla._cached import cached
-from sketchla._checks import overflow
+from sketchla._checks import overflow, require_memory
 from sketchla._plans import Unsuitable
 from sketchla._types import EPS, Array, DType, double, real
 from sketchla.kernels.block import reciprocal_power_of_two
@@ -103,6 +103,8 @@ class Solver:
         matrix, n = self.matrix, self.matrix.shape[0]
         if isinstance(matrix, RowsOperator):
             return matrix.rows
+        size = n * n * double(matrix.dtype).itemsize
+        require_memory(size, f"storing {matrix.name}", 'use method="nystrom"')
         entries = np.empty((n, n), double(matrix.dtype))
         for span in spans_of(n, PANEL):
             identity = np.eye(n, span.stop - span.start, -span.start, entries.dtype)

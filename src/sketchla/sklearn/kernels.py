@@ -272,4 +272,5 @@ class Nystroem(Stored, kernel_approximation.Nystroem):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.kernel == "precomputed"
+        tags.array_api_support = False
         return tags
