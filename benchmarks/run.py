@@ -30,6 +30,7 @@ import regress  # noqa: E402
 import survey  # noqa: E402
 import sweep  # noqa: E402
 import targets  # noqa: E402
+import traces  # noqa: E402
 from harness import RECORDER  # noqa: E402
 from results import compare_runs  # noqa: E402
 from threadpoolctl import threadpool_info  # noqa: E402
@@ -50,6 +51,7 @@ SUITES = {
         regress.absorbed,
         *(kernels.kernel_ridge, kernels.kernel_memory, kernels.nystrom, kernels.narrow_kernels),
         *(columns.tall_qr, columns.column_selection),
+        *(traces.logdet, traces.operator_solve),
         *(quality.distortion, quality.guarantees),
         *(decomposition_estimators.small_estimators, decomposition_estimators.large_estimators),
     ]

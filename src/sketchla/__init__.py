@@ -31,6 +31,9 @@ from sketchla.streaming.matmul import StreamingMatmul
 from sketchla.subspace.embedding import distortion, embedding
 from sketchla.subspace.leverage import leverage_scores
 from sketchla.subspace.row_sampling import sample_rows
+from sketchla.traces.diagonal import diagonal
+from sketchla.traces.result import TraceResult
+from sketchla.traces.trace import logdet, trace
 
 __version__ = "0.1.0"
 
@@ -60,7 +63,9 @@ __all__ = [
     "SparseStack",
     "StreamingLstsq",
     "StreamingMatmul",
+    "TraceResult",
     "cur",
+    "diagonal",
     "distortion",
     "eigh",
     "embedding",
@@ -68,6 +73,7 @@ __all__ = [
     "glm",
     "gram",
     "leverage_scores",
+    "logdet",
     "lstsq",
     "matmul",
     "matmul_mse",
@@ -82,6 +88,7 @@ __all__ = [
     "sketch_and_solve",
     "solve_psd",
     "svd",
+    "trace",
 ]
 
 _stored.publish(__name__)

@@ -246,6 +246,9 @@ def results():
     if hasattr(sla, "glm"):
         counts = sla.glm(np.eye(3), [2, 5, 9], family="poisson")
         yield "glm", ("result", counts, {"x": np.log([2, 5, 9]), "rank": 3})
+    if hasattr(sla, "logdet"):
+        value = float(np.linalg.slogdet(TALL.T @ TALL)[1])
+        yield "logdet", ("result", sla.logdet(TALL.T @ TALL), {"value": value, "error": 0.0})
     if hasattr(sla, "svd"):
         values = np.linalg.svd(TALL, compute_uv=False)[:2]
         yield "svd", ("result", sla.svd(TALL, 2, rng=0), {"s": values})

@@ -20,6 +20,8 @@ from sketchla.rows.summaries import (
 )
 
 T = TypeVar("T")
+#: A ridge below this share of A's squares barely holds x down along the null space.
+FAINT_RIDGE = 1e-8
 # Sums of squares and entries inside these bounds are far from overflow and underflow.
 _SAFE_SQUARES = 1e-200, 1e200
 _SAFE_ENTRIES = 1e-90, 1e90
@@ -87,6 +89,14 @@ class Design(NamedTuple):
             filled &= self.penalty < self.norms * (1 - 4 * EPS)
         filled[len(filled) - self.has_ones :] = False
         return filled
+
+    @property
+    def ridge_share(self) -> float:
+        """The ridge over the squared norm of a long column; a few outliers do not count."""
+        if self.penalty is None:
+            return 0.0
+        shares = (self.penalty / self.norms)[self.features] ** 2
+        return float(np.quantile(shares, 0.1)) if shares.size else 1.0
 
     def magnification(self, largest: float) -> Array:
         """Return the factor by which each column's noise exceeds the default cutoff, or 1."""

@@ -8,15 +8,13 @@ import numpy as np
 
 from sketchla._plans import Unsuitable
 from sketchla._types import Array
-from sketchla.design.design import Design
+from sketchla.design.design import FAINT_RIDGE, Design
 from sketchla.kernels.block import squared_norms
 from sketchla.linalg.conjugate_gradients import Progress, conjugate_gradients
 from sketchla.linalg.small import projected_off
 from sketchla.operators import RowsOperator
 from sketchla.rows import in_memory
 
-#: A ridge below this share of A's squares barely holds x down along the null space.
-FAINT_RIDGE = 1e-8
 _REDUCTION = 1e-15
 # If b is out of A's range, the squared residual stops falling and then grows by more than this.
 _DIVERGED = 1e6

@@ -11,6 +11,7 @@ from sketchla._stored import State, Stored
 from sketchla._types import DType, MatrixLike, Seed, real
 from sketchla.design.model import Model, read_model
 from sketchla.least_squares.fit import ExactFactor, fit_result
+from sketchla.least_squares.general import fit_general, read_operator_model, read_options
 from sketchla.least_squares.plan import METHODS, Method, plan_solve
 from sketchla.least_squares.problem import Problem, Solver, Targets, read_targets
 from sketchla.least_squares.result import LstsqResult
@@ -153,9 +154,12 @@ def lstsq(
     *,
     weights: MatrixLike = None,
     ridge: float = 0.0,
+    penalty: MatrixLike = None,
     intercept: bool = False,
     method: str = "auto",
     rcond: float | None = None,
+    rtol: float | None = None,
+    x0: MatrixLike = None,
     rng: Seed = None,
     progress: bool = False,
 ) -> LstsqResult:
@@ -166,14 +170,17 @@ def lstsq(
 
     Parameters
     ----------
-    A : matrix of shape (m, n)
+    A : matrix or LinearOperator of shape (m, n)
         Dense, sparse, on disk, Dask or a tensor; tall or wide, of any rank. A vector is one column.
+        An operator of SciPy or PyLops needs an adjoint, which is tested first.
     b : vector of length m, or matrix with m rows
         Several right-hand sides are solved together.
     weights : vector of length m, optional
         Weights of the squared residuals, zero or more.
     ridge : float
         The penalty on ‖x‖². It does not touch the intercept.
+    penalty : matrix or LinearOperator of shape (p, n), optional
+        A matrix L, which makes the penalty ridge·‖Lx‖².
     intercept : bool
         Fit a constant term. Sparse input stays sparse.
     method : {"auto", "direct", "gram", "sketch", "iterative"}
@@ -182,6 +189,10 @@ def lstsq(
         Singular values of the unit-norm columns below this share of the largest count as zero.
         For a wide matrix they are those of the unit-norm rows. The default is 3e-14, or 5e-7 if
         A is float32. A direction no larger than the rounding of the stored entries is zero too.
+    rtol : float, optional
+        A `backward_error` that will do, so that an iteration can stop early.
+    x0 : array of x's shape, optional
+        Where an iteration starts. Of several optimal x, the one nearest to it is returned.
     rng : int, Generator or None
         The seed of the sketch, if one is used. It affects only rounding.
     progress : bool
@@ -207,9 +218,13 @@ def lstsq(
     >>> fit.x.round(6), round(fit.intercept, 6)
     (array([2.]), 1.0)
     """
-    model = read_model(A, weights, ridge, intercept, rcond)
+    is_plain = penalty is None and rtol is None and x0 is None and not hasattr(A, "matvec")
+    model = (read_model if is_plain else read_operator_model)(A, weights, ridge, intercept, rcond)
+    method = choice(method, "method", METHODS)
     with Job(progress, "lstsq") as job:
-        return fit_model(model, read_targets(b, model), choice(method, "method", METHODS), rng, job)
+        if is_plain:
+            return fit_model(model, read_targets(b, model), method, rng, job)
+        return fit_general(read_options(model, b, penalty, x0, rtol, method), rng, job)
 
 
 def fit_model(

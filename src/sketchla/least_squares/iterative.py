@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sketchla._plans import Unsuitable
-from sketchla._types import EPS, EPS32, Array, DType, is_single
-from sketchla.design.design import Design, with_norms
+from sketchla._types import EPS, EPS32, Array, is_single
+from sketchla.design.design import FAINT_RIDGE, Design, with_norms
 from sketchla.design.model import Model
 from sketchla.design.tall import tall_design
 from sketchla.factors.factor import Factored, Start
@@ -64,9 +64,9 @@ class IterativeSystem(TallSystem):
 
     defect = 1.0
 
-    def __init__(self, solver: "IterativeSolver", start: Start, dtype: DType) -> None:
+    def __init__(self, solver: "IterativeSolver", start: Start, targets: Targets) -> None:
         super().__init__(solver.design, start)
-        self.solver, self.dtype = solver, dtype
+        self.solver, self.targets = solver, targets
         self.product = NormalProduct(solver.design, solver.deflated, solver.steps)
         #: Each column's best bound so far on its current solution.
         self.proven = self._best_before = np.full(self.x.shape[1], np.inf)
@@ -74,7 +74,8 @@ class IterativeSystem(TallSystem):
     def _assess(self) -> None:
         self.norm = reference_norm(self.product.largest, self.design.rows)
         # The condition is unknown, so it is taken to be the highest that the rank cutoff allows.
-        self.limit = target_errors(self.dtype, self.norm, 1 / self.design.default_cutoff)[1]
+        limit = target_errors(self.targets.dtype, self.norm, 1 / self.design.default_cutoff)[1]
+        self.limit = max(limit, self.targets.rtol)
         self.aim, self.floor = self.limit / 2, self.product.null_level
         self.gradient = projected_off(self.solver.deflated, self.gradient)
         self.remaining = np.sqrt(squared_norms(self.gradient))
@@ -126,29 +127,37 @@ class IterativeSolver:
 
     method, rank, cond = "iterative", None, None
 
-    def _refined(self, b: Design, dtype: DType, x: Array | None) -> tuple[TallSystem, list[float]]:
+    def _refined(
+        self, b: Design, targets: Targets, x: Array | None
+    ) -> tuple[TallSystem, list[float]]:
+        # Without a ridge, x keeps the part in the null space that it starts with.
+        kept = x if x is not None and self.design.penalty is None else 0
         if x is None and self.first_solution:
             x = self.first_solution(b)
         elif x is None:
             x = np.zeros((len(self.design.norms), len(b.norms)), self.design.dtype)
-        system = IterativeSystem(self, Start(b, x), dtype)
+        system = IterativeSystem(self, Start(b, x), targets)
         history = refine(system)
         if self.shorten:
-            system.x = self.shorten(system.x)
+            system.x = self.shorten(system.x - kept) + kept
             system.fit_squares = self.design.residual(system.x, b)[2]
         return system, history
 
     def solve(self, targets: Targets, start: Array | None = None) -> Solution:
         """Solve, from the `centred` part of an earlier solution if one is given."""
         b, design = with_norms(targets.design), self.design
+        # A faint ridge would not pull x0's part in the null space back to zero.
+        if targets.start is not None and not 0 < design.ridge_share <= FAINT_RIDGE:
+            start = np.vstack([targets.start, np.zeros((int(design.has_ones), len(b.norms)))])
         x = None if start is None else start * (design.norms / design.units)[:, None] * b.units
-        system, history = self._refined(b, targets.dtype, x)
+        system, history = self._refined(b, targets, x)
         if self.may_drift:
             third = b._replace(rows=scale_columns(b.rows, np.full(len(b.norms), 1 / 3)))
-            again = 3 * self._refined(third._replace(norms=b.norms / 3), targets.dtype, None)[0].x
+            x = None if x is None else x / 3
+            again = 3 * self._refined(third._replace(norms=b.norms / 3), targets, x)[0].x
             weights = (design.user_weights / design.user_weights.max())[:, None]
             drift, size = (squared_norms(v * weights) for v in (again - system.x, system.x))
-            if not (drift <= _DRIFT[is_single(targets.dtype)] ** 2 * size).all():
+            if not (drift <= max(_DRIFT[is_single(targets.dtype)] ** 2, targets.rtol) * size).all():
                 raise Unsuitable("it is too badly scaled to find the least norm without a factor")
         return system.solution(history)
 

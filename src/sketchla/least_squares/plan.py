@@ -10,7 +10,15 @@
 6. `Direct`. Small input starts here.
 7. `Graded`, if A is wide; or `Iterate` without that limit, if no factor of all columns fits.
 
-A wide matrix is factored through its adjoint. `method=` keeps only the methods of that name.
+A wide matrix is factored through its adjoint. `method=` keeps only the methods of that name. A
+stored penalty matrix is stacked below A, and changes nothing here.
+
+`plan_products` lists them where A or the penalty is an operator:
+
+1. `Iterate` for a few steps, if the next method would have to multiply its vectors one by one.
+2. `LowRank`, if few singular values stand out, and stand above the ridge.
+3. `Iterate`. These two get as many steps as the next method would take.
+4. `Store` the entries, if they fit, and go on with `plan_solve`. Small input starts here.
 """
 
 import math
@@ -18,9 +26,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from sketchla._checks import memory_limit
+from sketchla._checks import memory_limit, require_memory
 from sketchla._types import Array, is_single, single
-from sketchla.design.design import Design
+from sketchla.design.design import FAINT_RIDGE, Design
+from sketchla.design.model import Model
 from sketchla.factors.methods import Direct, FactorMethod, Gram, Sketched, factor_bytes
 from sketchla.factors.plan import (
     ELIMINATION_PASSES,
@@ -33,9 +42,11 @@ from sketchla.factors.plan import (
     size_sketch,
 )
 from sketchla.least_squares.diagonal import Iterate, norm_spread
-from sketchla.least_squares.dual import FAINT_RIDGE
+from sketchla.least_squares.low_rank import FIRST_RANK, LowRank
+from sketchla.least_squares.matrix_free import ProductProblem
 from sketchla.least_squares.null_probes import LARGEST_NULLITY
 from sketchla.least_squares.problem import Problem
+from sketchla.operators.entries import OperatorRows
 from sketchla.rows import Rows
 from sketchla.rows.costs import Costs
 
@@ -52,6 +63,18 @@ _WORTH_STEPS_WITH_RIDGE = 50
 _ALIKE = 4.0
 # Below this share, a ridge no longer keeps scaled columns from drifting along the null space.
 _INVISIBLE_RIDGE = 1e-12
+# Up to this effective rank a low-rank preconditioner pays, if it takes the condition down this far.
+_FEW_VALUES, _WORTH_CONDITION = 100, 10
+# The share of its own product that a vector takes in a block, where an operator multiplies blocks.
+_BLOCK_SHARE = 1 / 8
+# The sweeps over its vectors that a step on an operator is taken to cost, its products included.
+_STEP_SWEEPS = 100
+# An easy problem takes about this many steps.
+_USUAL_STEPS = 64
+# An operator with fewer entries than this is stored at once, if that is as quick.
+_SMALL_ENTRIES = 1 << 17
+# A penalty is stacked below a dense A unless that makes it this many times larger.
+_STACKING_GROWTH = 8
 
 
 class Graded(NamedTuple):
@@ -62,7 +85,11 @@ class Trivial(NamedTuple):
     """x = 0, where nothing but an intercept is left to fit."""
 
 
-Method: TypeAlias = FactorMethod | Iterate | Graded | Trivial
+class Store(NamedTuple):
+    """Find the entries of the operators, by a product for each row or column."""
+
+
+Method: TypeAlias = FactorMethod | Iterate | LowRank | Graded | Trivial
 
 
 def plan_solve(problem: Problem, method: str, sides: int | None) -> list[Method]:
@@ -96,6 +123,54 @@ def plan_solve(problem: Problem, method: str, sides: int | None) -> list[Method]
             plan, iterated = plan + _iterations(problem, disjoint, int(0.6 * seconds / step)), True
         plan.append(factoring)
     return [*plan, *(last if _fits(Direct(), design) else _iterations(problem, disjoint))]
+
+
+def can_stack(model: Model, penalty: Rows | None, method: str) -> bool:
+    """Tell whether all entries are at hand, and the penalty can take A's kind of storage."""
+    if isinstance(model.a, OperatorRows) or isinstance(penalty, OperatorRows):
+        return False
+    if not penalty or model.a.is_sparse or method not in ("auto", "iterative"):
+        return True
+    m, n = model.a.shape
+    added = max(n - m, penalty.shape[0] * penalty.is_sparse)
+    return added <= _STACKING_GROWTH * m or added * n < _STACKING_GROWTH * _SMALL_ENTRIES
+
+
+def plan_products(problem: ProductProblem, method: str, sides: int) -> list[Method | Store]:
+    """List the methods for an operator. What a product costs is unknown, so steps are the unit."""
+    design, model, k = problem.measured, problem.model, max(sides, 1)
+    (m, n), itemsize = design.rows.shape, design.dtype.itemsize
+    size = max(m, n * bool(problem.penalty)) * n * itemsize
+    size += factor_bytes(n if problem.penalty else min(m, n), itemsize)
+    if method not in ("auto", "iterative") or model.rcond is not None:
+        if method == "iterative":
+            raise ValueError("method='iterative' has no factor to apply rcond to; drop one of them")
+        option = "rcond" if method == "auto" else f"method={method!r}"
+        require_memory(size, f"{option} needs the operator's entries, which", "leave it out")
+        return [Store()]
+    costs, share = Costs(design.rows), _BLOCK_SHARE if problem.multiplies_blocks else 1.0
+    vector, step = (
+        share / (1 + share * (k - 1)),
+        _STEP_SWEEPS * (m + n) * k * costs.prices.swept_entry,
+    )
+    step += 2 * costs.prices.pass_overhead
+    stores = method == "auto" and size < memory_limit() / 4
+    storing = min(m, n) * vector / 2 + costs.blas(max(m, n) * min(m, n) ** 2, min(m, n)) / step
+    if stores and (storing < _USUAL_STEPS and m * n < _SMALL_ENTRIES):
+        return [Store()]
+    steps = int(max(storing, 2 * _USUAL_STEPS)) if stores else None
+    plan: list[Method | Store] = [*_iterations(problem, None, steps)]
+    largest = n / problem.effective_rank**0.5
+    most_rank = int(min(min(m, n) / 2, memory_limit() / 8 / (n * itemsize)))
+    decays = problem.effective_rank < _FEW_VALUES and most_rank >= FIRST_RANK
+    if decays and largest * (1 - design.ridge_share) > _WORTH_CONDITION * design.ridge_share:
+        column, square = 2 * n * itemsize / costs.prices.bandwidth, 10 * n / costs.rate
+        low_rank = LowRank(
+            steps or _most_steps(m, n), most_rank, vector, column / step, square / step
+        )
+        trial = _iterations(problem, None, _USUAL_STEPS)[: not problem.multiplies_blocks]
+        plan = [*trial, low_rank] if stores else [*trial, low_rank, *plan]
+    return [*plan, Store()] if stores else plan
 
 
 def _factorizations(
@@ -134,11 +209,15 @@ def _factorizations(
     return [*timed, (Direct(disjoint), direct)] if auto else timed
 
 
+def _most_steps(m: int, n: int) -> int:
+    return min(200 + 40 * min(m, n), 50_000)
+
+
 def _iterations(problem: Problem, disjoint: Array | None, steps: int | None = None) -> list[Method]:
     """List the ways to iterate, each with these steps or with enough for any fair problem."""
     design, (m, n) = problem.measured, problem.tall.rows.shape
-    most = min(200 + 40 * min(m, n), 50_000) if steps is None else steps
-    share, plain = _ridge_share(design), Iterate("unscaled", most)
+    most = _most_steps(m, n) if steps is None else steps
+    share, plain = design.ridge_share, Iterate("unscaled", most)
     if share > FAINT_RIDGE:
         plan = [Iterate("scaled", most, disjoint)]
     elif np.count_nonzero(design.features) > m + LARGEST_NULLITY:
@@ -154,16 +233,8 @@ def _iterations(problem: Problem, disjoint: Array | None, steps: int | None = No
     return [*plan]
 
 
-def _ridge_share(design: Design) -> float:
-    """Return the ridge over the squared norm of a long column; a few outliers do not count."""
-    if design.penalty is None:
-        return 0.0
-    shares = (design.penalty / design.norms)[design.features] ** 2
-    return float(np.quantile(shares, 0.1)) if shares.size else 1.0
-
-
 def _has_faint_ridge(problem: Problem) -> bool:
-    return bool(problem.model.ridge) and _ridge_share(problem.measured) <= FAINT_RIDGE
+    return bool(problem.model.ridge) and problem.measured.ridge_share <= FAINT_RIDGE
 
 
 def _fits(method: FactorMethod, design: Design) -> bool:

@@ -15,6 +15,7 @@ from sketchla.design.wide import WideDesign
 from sketchla.kernels.block import Block
 from sketchla.kernels.dense.block import as_block
 from sketchla.rows import Rows, View, as_rows, require_aligned
+from sketchla.rows.stacked import StackedRows
 
 
 class Problem:
@@ -59,6 +60,12 @@ def _dense(split: bool, b: Block) -> Block:
 class Targets:
     """Right-hand sides. If A is real, each complex one is solved as two real ones, side by side."""
 
+    #: A backward error that will do for an iteration, and the x from which it starts.
+    rtol = 0.0
+    start: Array | None = None
+    #: The right-hand sides of a penalty's rows, if the problem has such rows.
+    below: Array | None = None
+
     def __init__(self, b: Rows, model: Model, dtype: DType | None = None) -> None:
         self.given, self.model = b, model
         #: The type of the solution, which sets the accuracy.
@@ -76,8 +83,15 @@ class Targets:
 
     @cached
     def design(self) -> Design:
-        """The right-hand sides, weighted and centred."""
-        return target_design(self.model, self.rows)
+        """The right-hand sides, weighted and centred, above those of a penalty's rows."""
+        design = target_design(self.model, self.rows)
+        if self.below is None:
+            return design
+        return design._replace(rows=StackedRows(design.rows, self.below))
+
+    def split(self, values: Array) -> Array:
+        """Split an array in double precision whose last axis runs over the right-hand sides."""
+        return np.ascontiguousarray(values).view(FLOAT64) if self.is_split else values
 
     def joined(self, values: Array) -> Array:
         """Undo the split in an array whose last axis runs over the right-hand sides."""

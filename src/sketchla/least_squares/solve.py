@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sketchla._checks import read_rng
 from sketchla._plans import Unsuitable, run_plan
 from sketchla._types import Seed, double
 from sketchla.design.model import Model
@@ -13,6 +14,7 @@ from sketchla.factors.methods import factor_design
 from sketchla.factors.wide import column_svd, rank_of_columns
 from sketchla.least_squares.diagonal import Iterate, prepare_iteration
 from sketchla.least_squares.graded import GradedWideSystem
+from sketchla.least_squares.low_rank import LowRank, prepare_low_rank
 from sketchla.least_squares.plan import Graded, Method, Trivial
 from sketchla.least_squares.problem import Problem, Solution, Solver, Targets
 from sketchla.least_squares.tall import TallSolver
@@ -45,6 +47,9 @@ def prepare(method: Method, problem: Problem, targets: Targets | None, rng: Seed
         return TrivialSolver(model, int(not model.is_empty))
     if isinstance(method, Iterate):
         return prepare_iteration(method, problem.measured)
+    if isinstance(method, LowRank):
+        rtol = targets.rtol if targets else 0.0
+        return prepare_low_rank(method, problem.measured, rtol, read_rng(rng))
     if isinstance(method, Graded):
         svd = column_svd(problem.wide)
         system, rank = partial(GradedWideSystem, problem.wide, svd), len(svd.values)

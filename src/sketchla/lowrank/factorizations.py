@@ -14,9 +14,10 @@ from sketchla.lowrank.candidate import (
 )
 from sketchla.lowrank.goal import Goal
 from sketchla.lowrank.plan import FEW_VECTORS
-from sketchla.lowrank.problem import Problem, identity_blocks
+from sketchla.lowrank.problem import Problem
 from sketchla.lowrank.threads import lapack_threads
 from sketchla.operators import RowsOperator
+from sketchla.operators.entries import identity_blocks
 from sketchla.rows import in_memory
 from sketchla.rows.summaries import triangular_factor
 

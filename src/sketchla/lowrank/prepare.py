@@ -7,8 +7,9 @@ import numpy as np
 from sketchla._types import Array, MatrixLike, double
 from sketchla.kernels.block import reciprocal_power_of_two
 from sketchla.linalg.small import safe_norms
-from sketchla.lowrank.problem import Order, Problem, identity_blocks
+from sketchla.lowrank.problem import Order, Problem
 from sketchla.operators import Operator, RowsOperator, as_operator
+from sketchla.operators.entries import identity_blocks
 from sketchla.operators.hermitian import probe, require_hermitian
 from sketchla.rows.summaries import finite_column_peaks, why_not_finite
 

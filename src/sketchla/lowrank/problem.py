@@ -1,6 +1,5 @@
 """A matrix as the methods see it: tall, centred and scaled if asked, and of moderate size."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -13,9 +12,6 @@ from sketchla.operators import Operator, RowsOperator
 from sketchla.rows import Rows, deliver
 
 Order = Literal["largest", "magnitude"]
-
-#: Columns of the identity that an operator multiplies at once.
-_IDENTITY_WIDTH = 64
 
 
 @dataclass(frozen=True)
@@ -88,9 +84,3 @@ class Problem:
             return result
         rows = self.stored.rows
         return rows.deliver_per_row(result) if per_row else deliver(result, rows.device)
-
-
-def identity_blocks(n: int, dtype: DType) -> Iterator[Array]:
-    """Yield the columns of the identity, a few at a time."""
-    for start in range(0, n, _IDENTITY_WIDTH):
-        yield np.eye(n, min(_IDENTITY_WIDTH, n - start), -start, dtype)

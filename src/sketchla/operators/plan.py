@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sketchla._types import Array
+from sketchla._types import FLOAT64, Array
 from sketchla.kernels.block import reciprocal_power_of_two
 from sketchla.rows import Rows
 
@@ -17,6 +17,8 @@ _EXTREME_SCALE = 2.0**40
 _LARGE_OFFSET = 4.0
 #: A block must hold this many entries for each column, or making its n×k sum costs over 2%.
 _ENTRIES_PER_COLUMN = 4096
+#: With fewer entries in a row and more bytes of vectors, a product is mostly moving the vectors.
+_SHORT_ROWS, _LONG_VECTORS = 32, 1 << 21
 
 
 def early_scales(scales: Array | None) -> Array | None:
@@ -38,6 +40,13 @@ def early_shift(rows: Rows, shift: Array | None, squares: Callable[[], Array]) -
         return None
     large = rows.shape[0] * np.abs(shift) ** 2 > _LARGE_OFFSET**2 * squares()
     return np.where(large, shift, 0) if large.any() else None
+
+
+def writes_in_place(rows: Rows, vectors: Array) -> bool:
+    """Tell whether A·V should go straight to its place, from short blocks that share one V."""
+    if not (rows.is_sparse and rows.is_zero_copy and vectors.dtype == rows.dtype == FLOAT64):
+        return False
+    return rows.entries < _SHORT_ROWS * rows.shape[0] and vectors.nbytes > _LONG_VECTORS
 
 
 def product_hints(rows: Rows, vectors: Array) -> dict[str, Any]:

@@ -7,12 +7,16 @@ import numpy as np
 from sketchla._types import FLOAT64, Array, DType, real
 from sketchla.kernels.block import Block
 from sketchla.operators.base import Operator
-from sketchla.operators.plan import product_hints
-from sketchla.rows import Rows, View, in_memory, per_row, total
+from sketchla.operators.plan import product_hints, writes_in_place
+from sketchla.rows import Rows, View, collect, in_memory, per_row, total
 
 
 def _entries(vectors: Array, shift: Array | None, a: Block, *per_row: Block) -> Array:
     return a.entries_of(_times(vectors, shift, a, *per_row), vectors.dtype)
+
+
+def _write(out: Array, vectors: Array, start: int, a: Block) -> None:
+    out[start : start + a.shape[0]] = a.data @ vectors
 
 
 def _own_shift(shift: Array | None, row_shift: Block | None) -> Array | None:
@@ -65,8 +69,12 @@ class Products(Operator):
 
     def times(self, vectors: Array) -> Array:
         operand = self._operand(vectors, self._column_scales)
-        step, hints = partial(_entries, operand, self.shift), product_hints(self.rows, operand)
-        product = per_row(step, self.rows, *self._row_shift, **hints)
+        if self.shift is None and not self._row_shift and writes_in_place(self.rows, operand):
+            product = np.empty((self.shape[0], operand.shape[1]))
+            collect(partial(_write, product, operand), self.rows, row_bytes=4 * product.strides[0])
+        else:
+            step, hints = partial(_entries, operand, self.shift), product_hints(self.rows, operand)
+            product = per_row(step, self.rows, *self._row_shift, **hints)
         return self._result(product, self._row_scales, self.product_type(vectors))
 
     def image(self, vectors: Array) -> Rows:

@@ -71,7 +71,7 @@ class UserOperator(Operator):
         return np.array(product[:, :k] + 1j * product[:, k:] if split else product, dtype)
 
     def _call(self, of_block: str, of_vector: str, given: Array, length: int) -> Array:
-        if self._multiplies_blocks(of_block) and given.shape[1] > 1:
+        if self.multiplies_blocks(of_block) and given.shape[1] > 1:
             product = np.asarray(getattr(self.wrapped, of_block)(given))
             return self._shaped(product, of_block, (length, given.shape[1]))
         columns = []
@@ -90,7 +90,7 @@ class UserOperator(Operator):
             columns.append(self._shaped(column.ravel(), of_vector, (length,)))
         return np.stack(columns, axis=1)
 
-    def _multiplies_blocks(self, of_block: str) -> bool:
+    def multiplies_blocks(self, of_block: str) -> bool:
         """Tell whether there is a product of blocks that is more than a loop over the columns.
 
         SciPy's own loop hands over n×1 matrices, which `lambda x: diagonal * x` gets wrong.

@@ -9,8 +9,14 @@ import numpy as np
 from sketchla._checks import require_memory
 from sketchla._stored import Stored
 from sketchla._types import FLOAT64, Array, MatrixLike, double
+from sketchla.operators import as_operator
+from sketchla.operators.audit import require_adjoint
+from sketchla.operators.entries import OperatorRows, identity_blocks
 from sketchla.rows import Job, Rows, as_rows, deliver, in_memory
 from sketchla.rows.summaries import why_not_finite
+
+#: An operator is sketched in blocks of vectors with this many entries, which take 64 MB.
+_OPERATOR_BLOCK_ENTRIES = 1 << 23
 
 
 class Sketch(Stored, ABC):
@@ -69,7 +75,7 @@ class Sketch(Stored, ABC):
 
         Parameters
         ----------
-        A : matrix or vector with m rows
+        A : matrix, LinearOperator or vector with m rows
         progress : bool
 
         Returns
@@ -83,9 +89,26 @@ class Sketch(Stored, ABC):
         >>> sla.CountSketch(4, 100, rng=0).apply(np.ones(100)).shape
         (4,)
         """
-        rows = as_rows(A, "A")
+        rows = OperatorRows(as_operator(A, "A")) if hasattr(A, "matvec") else as_rows(A, "A")
         with Job(progress, "sketch"):
+            if isinstance(rows, OperatorRows):
+                return _deliver(self._sketch_operator(rows), rows)
             return _deliver(self.checked_sketches(rows)[0], rows)
+
+    def _sketch_operator(self, rows: OperatorRows) -> Array:
+        """Take a product for each column of A or, if those are fewer, for each row of S."""
+        self.require_rows(rows)
+        (d, m), n, matrix, dtype = self.shape, rows.shape[1], rows.operator, double(rows.dtype)
+        require_memory(2 * d * n * dtype.itemsize, "the sketch of A", "use fewer rows")
+        width = max(1, _OPERATOR_BLOCK_ENTRIES // (m + n + d))
+        if n <= d:
+            images = (
+                in_memory(matrix.times(e), "A") for e in identity_blocks(n, dtype, width=width)
+            )
+            return np.hstack([np.empty((d, 0)), *(self.sketch_rows(image)[0] for image in images)])
+        require_adjoint(matrix, np.random.default_rng(0))
+        own_rows = map(self.transpose_times, identity_blocks(d, FLOAT64, width=width))
+        return np.vstack([matrix.adjoint_times(block).conj().T for block in own_rows])
 
     def __matmul__(self, other: Any) -> Any:
         return Composition(self, other) if isinstance(other, Sketch) else self.apply(other)

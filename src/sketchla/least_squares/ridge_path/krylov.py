@@ -9,11 +9,11 @@ import numpy as np
 from sketchla._cached import cached
 from sketchla._plans import Unsuitable, run_plan
 from sketchla._types import Array, double, is_single
+from sketchla.design.design import FAINT_RIDGE
 from sketchla.design.model import all_weights_zero
 from sketchla.design.tall import tall_design
 from sketchla.kernels.block import reciprocal_power_of_two
 from sketchla.least_squares.diagonal import Iterate, prepare_iteration
-from sketchla.least_squares.dual import FAINT_RIDGE
 from sketchla.least_squares.problem import Problem, Targets
 from sketchla.least_squares.refinement import reference_norm, refine, target_errors
 from sketchla.least_squares.ridge_path.fits import (

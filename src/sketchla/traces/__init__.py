@@ -1,0 +1,1 @@
+"""Traces, log-determinants and diagonals, from products with random vectors."""
