@@ -3,6 +3,7 @@
 import functools
 import gc
 import pickle
+import sys
 import weakref
 
 import numpy as np
@@ -155,6 +156,33 @@ def test_error_bars_stay_honest_if_the_operands_are_overwritten():
     truth, product = X.T @ X, sla.gram(X, samples=200, rng=0)
     X[:] = 1
     assert (abs(product.value - truth) <= 4 * product.standard_errors()).all()
+
+
+@pytest.mark.parametrize("loss", ["deleted", "closed", "unmapped", "shrunk", "NaN"])
+@pytest.mark.parametrize("options", [{"samples": 200}, {"samples": 200, "replace": True}])
+def test_error_bars_stay_honest_if_the_file_is_gone(loss, options, tmp_path):
+    if loss == "shrunk" and sys.platform == "win32":
+        pytest.skip("Windows keeps a mapped file from shrinking")
+    X, path = table(), tmp_path / "X.npy"
+    np.save(path, X)
+    if loss == "deleted":
+        source, lose = path, path.unlink
+    elif loss == "closed":
+        file = pytest.importorskip("h5py").File(tmp_path / "X.h5", "w")
+        source, lose = file.create_dataset("X", data=X), file.close
+    else:
+        mapped = np.load(path, mmap_mode="r+")
+        source = mapped[:, :]
+        lose = {
+            "unmapped": mapped.base.close,
+            "shrunk": lambda: np.save(path, X[:1]),
+            "NaN": lambda: mapped.fill(np.nan),
+        }[loss]
+    product = sla.gram(source, rng=0, **options)
+    lose()
+    del source
+    for result in pickle.loads(pickle.dumps(product)), product:
+        assert (abs(result.value - X.T @ X) <= 4 * result.standard_errors()).all()
 
 
 def test_the_operands_are_let_go_and_never_pickled():

@@ -1,12 +1,12 @@
 """A sample's sum as the user gets it: semidefinite if it is a Gram matrix, and with error bars."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from sketchla._cached import cached
 from sketchla._types import Array, DType, is_single, real
 from sketchla.products.operands import Output
 from sketchla.products.sample import Sample
@@ -75,7 +75,7 @@ class Estimate:
             survey = self._survey = survey()
         return survey
 
-    @functools.cached_property
+    @cached
     def error(self) -> float:
         """The estimated Frobenius norm of the error."""
         with Job():

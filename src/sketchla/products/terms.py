@@ -98,13 +98,19 @@ class Terms:
         #: The sources that the exact sum reads.
         self.stored = sources
 
+    def norms(self, *, rough: bool = False) -> Sequence[Array]:
+        """Return the row norms of each source, unchecked."""
+        norms: Sequence[Array] = per_row(
+            partial(_norms, rough), *self.sources, least_rows=SCANNED_ROWS
+        ).T
+        return norms
+
     def scan(self, *, rough: bool = False) -> Sizes:
         """Measure every term in one pass, refusing NaN and infinity.
 
         `rough` sizes may differ from one device to another in single precision's last digits.
         """
-        norms = per_row(partial(_norms, rough), *self.sources, least_rows=SCANNED_ROWS)
-        return self.sizes_from(norms.T)
+        return self.sizes_from(self.norms(rough=rough))
 
     def sizes_from(self, norms: Sequence[Array]) -> Sizes:
         """Return the sizes, given the row norms of each source, refusing NaN and infinity."""

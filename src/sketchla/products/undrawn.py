@@ -91,9 +91,7 @@ class Draw:
 
     def floors(self) -> Floors:
         """Read the operands twice more, to see what the draw left out."""
-        sizes = self.terms.scan().take(slice(None))
-        then, now = self.drawn_sizes, sizes.take(self.indices)
-        if not np.allclose([now.left, now.right], [then.left, then.right], rtol=1e-4, atol=0):
+        if not (sizes := self._sizes_if_unchanged()):
             return self._worst_case()
         terms, sizes = self.rest or (self.terms, sizes)
         rates = np.asarray(self.weights) / self.threshold
@@ -106,8 +104,21 @@ class Draw:
         whole_floor = float(log_missable(whole, MISSED_HITS)) + np.log(largest) + unit
         return Floors(whole_floor, split_by_source(terms, columns))
 
+    def _sizes_if_unchanged(self) -> Sizes | None:
+        """Measure all terms again, unless the operands were overwritten, closed or deleted."""
+        if not all(leaf.is_safe_to_read() for rows in self.terms.stored for leaf in rows.leaves()):
+            return None
+        try:
+            norms = self.terms.norms()
+        except Exception:  # Each library has its own errors for a store that is gone.
+            return None
+        now, then = np.asarray(norms)[[0, -1]][:, self.indices], self.drawn_sizes
+        if not np.allclose(now, [then.left, then.right], rtol=1e-4, atol=0):
+            return None
+        return self.terms.sizes_from(norms).take(slice(None))
+
     def _worst_case(self) -> Floors:
-        """With the operands overwritten, any entry may lack whole terms like those drawn."""
+        """With the operands gone, any entry may lack whole terms like those drawn."""
         sizes = self.rest[1].take(self.indices) if self.rest else self.drawn_sizes
         hits = (sizes.relative / self.expected)[self.expected != 1]
         floor = np.log(ENTRY_HITS * hits.max(initial=0)) + sizes.exponent * np.log(2)

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import mmap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
@@ -137,6 +138,10 @@ class Rows(ABC):
         """Whether the compiled loops are worth loading."""
         return self.entries >= (COMPILE_SPARSE_FROM if self.is_sparse else COMPILE_FROM)
 
+    def is_safe_to_read(self) -> bool:
+        """Tell whether a read would at worst raise, some time after the user's call."""
+        return True
+
     def cuts(self) -> Sequence[int] | Array:
         """Return rows that must start a block, so that a crowded stretch is not read at once."""
         return ()
@@ -209,6 +214,17 @@ class ArrayRows(Rows):
 
     def take(self, rows: Array) -> Block:
         return self.block_of(DenseBlock(self.array).take(rows).data)
+
+    def is_safe_to_read(self) -> bool:
+        # Reading a map that was closed, or whose file has shrunk, kills the process.
+        owner: Any = self.array
+        while getattr(owner, "base", None) is not None and not isinstance(owner.base, mmap.mmap):
+            owner = owner.base
+        if not isinstance(mapped := getattr(owner, "base", None), mmap.mmap):
+            return True
+        return not mapped.closed and (
+            not isinstance(owner, np.memmap) or mapped.size() >= owner.offset + owner.nbytes
+        )
 
     def remainders(self) -> Rows:
         return super().remainders() if self.dropped is None else ArrayRows(self.dropped, self.name)
