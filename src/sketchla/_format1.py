@@ -55,6 +55,9 @@ _PRIVATE_MODULES = {
     "StreamingMatmul": "products.terms streaming.matmul",
 }
 
+#: Protocols 0 and 1 skip `__new__`, so these names stay reserved for what they could store.
+_RESERVED = {"rows.passes": "Tree", "streaming.lstsq": "_Layout", "streaming.summary": "Summary"}
+
 #: The object that each thread is loading. One whose file turned out to be broken drops out.
 _loading: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 _redirected: set[ModuleType] = set()
@@ -313,6 +316,8 @@ def install() -> None:
     for path, names in _HOMES.items():
         for name in names.split():
             vars(_module(path)).setdefault(name, getattr(sketchla, name))
+    for path, name in _RESERVED.items():
+        vars(_module(path)).setdefault(name, _Remains)
     for name, paths in _PRIVATE_MODULES.items():
         _watch(getattr(sketchla, name), paths.split())
     UPGRADES.update(

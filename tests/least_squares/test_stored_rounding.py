@@ -206,3 +206,20 @@ def test_tol_sets_the_rank_cutoff_as_in_scikit_learn():
                 assert_allclose(ours.coef_, theirs.coef_, rtol=1e-5)
     with pytest.raises(ValueError, match="tol must be below 1"):
         LinearRegression(tol=1).fit(X, y)
+
+
+@pytest.mark.parametrize(("kind", "first"), [("float16", 2000), ("bfloat16", 200)])
+def test_exact_integers_of_half_precision_keep_their_rank(kind, first):
+    torch = pytest.importorskip("torch")
+    steps = np.random.default_rng(0).integers(0, 3, (400, 2))
+    A = torch.tensor(first + steps).to(getattr(torch, kind))
+    b = torch.tensor(steps @ [1.0, 2.0])
+    stream = sla.StreamingLstsq(intercept=True).update(A, b)
+    for fit in sla.lstsq(A, b, intercept=True), sla.lstsq(A, b + 3 * first), stream.result():
+        np.testing.assert_allclose(fit.x, [1, 2], rtol=1e-4)
+    assert float(sla.leverage_scores(A, intercept=True).sum()) == pytest.approx(3, abs=1e-4)
+    assert float(sla.pca(A, k=2, scale=True).variances.sum()) == pytest.approx(2, abs=1e-2)
+    # The same type does round these sums, and integers beyond its range.
+    parts = torch.tensor(np.random.default_rng(1).random((400, 2))).to(A.dtype)
+    for columns in parts, parts * 30_000:
+        assert sla.lstsq(torch.column_stack([columns, columns.sum(1)]), b).rank == 2

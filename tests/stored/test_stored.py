@@ -99,6 +99,17 @@ def test_the_first_pinned_objects_work():
         assert_allclose(S @ A, entries @ A, atol=1e-13)
 
 
+def test_a_stream_of_format_1_opens_from_the_oldest_protocols():
+    """The file holds a stream of TALL's rows, 30 times over, in protocols 0 and 1."""
+    rows, b = np.column_stack([np.ones(12), TALL]), Y[:12]
+    with (HERE / "0.1.0-protocols.pickle").open("rb") as file:
+        for _ in range(2):
+            fit = pickle.load(file).update(TALL, b).result()
+            assert_allclose(fit.intercept + TALL @ fit.x, rows @ np.linalg.pinv(rows) @ b)
+            residual = np.linalg.norm(b - rows @ np.linalg.pinv(rows) @ b)
+            assert_allclose(fit.residual_norm, 31**0.5 * residual)
+
+
 def test_format_1_opens_before_the_library_is_imported():
     program = (
         "import pickle, sys; cases = pickle.load(open('core.pickle', 'rb')); "

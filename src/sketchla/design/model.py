@@ -8,7 +8,7 @@ from sketchla import _checks
 from sketchla._types import EPS32, FLOAT64, Array, MatrixLike, is_single
 from sketchla.kernels.block import Block
 from sketchla.rows import Rows, as_rows, require_aligned
-from sketchla.rows.summaries import column_peaks, finite_column_peaks
+from sketchla.rows.summaries import column_peaks, finite_column_peaks, with_exact_integers
 
 # Rounding leaves a few eps on a null direction of unit-norm columns, however many rows there are.
 # All arithmetic that decides rank is in double precision, so float32 only has its own rounding.
@@ -77,7 +77,8 @@ def read_model(
     rcond: float | None = None,
 ) -> Model:
     """Check the user's arguments."""
-    a, w = as_rows(A, "A"), None if weights is None else as_rows(weights, "weights")
+    a = with_exact_integers(as_rows(A, "A"))
+    w = None if weights is None else as_rows(weights, "weights")
     if w and w.shape != (a.shape[0], 1):
         raise ValueError(
             f"weights has shape {w.shape[: 2 - w.is_vector]}; give one weight for each of A's "

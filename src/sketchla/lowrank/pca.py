@@ -17,7 +17,7 @@ from sketchla.lowrank.prepare import Adjusted, Columns, measure_columns, read_ma
 from sketchla.lowrank.svd import METHODS, relative_error, right_vectors
 from sketchla.operators import Operator, RowsOperator, as_operator
 from sketchla.rows import Job, Rows, View, as_rows, deliver_rows
-from sketchla.rows.summaries import why_not_finite
+from sketchla.rows.summaries import why_not_finite, with_exact_integers
 
 #: A column whose deviation is within this many roundings of its mean is constant.
 _CONSTANT_WITHIN = 2
@@ -176,7 +176,7 @@ def _deviations(columns: Columns) -> Array:
     assert columns.means is not None
     deviations = columns.norms / math.sqrt(matrix.shape[0] - 1)
     if isinstance(matrix, RowsOperator):
-        rounding = matrix.rows.rounding
+        rounding = with_exact_integers(matrix.rows).rounding
     else:
         # The mean is a long sum in the user's own arithmetic.
         rounding = np.finfo(matrix.dtype).eps * math.sqrt(matrix.shape[0])

@@ -39,7 +39,7 @@ def _run(fold: Fold, sources: Sequence[Rows]) -> Any:
     return fold_locally(fold, sources, leaves, job)
 
 
-class Tree(Generic[T]):
+class MergeTree(Generic[T]):
     """Values merged pairwise as they arrive, so that rounding grows with the log of their count."""
 
     def __init__(self, merge: Callable[[T, T], T]) -> None:
@@ -64,16 +64,16 @@ class Tree(Generic[T]):
 def _grow_tree(
     function: Callable[..., T],
     merge: Callable[[T, T], T],
-    tree: Tree[T] | None,
+    tree: MergeTree[T] | None,
     _: int,
     *blocks: Block,
-) -> Tree[T]:
-    tree = tree or Tree(merge)
+) -> MergeTree[T]:
+    tree = tree or MergeTree(merge)
     tree.add(function(*blocks))
     return tree
 
 
-def _merge_trees(first: Tree[T], second: Tree[T]) -> Tree[T]:
+def _merge_trees(first: MergeTree[T], second: MergeTree[T]) -> MergeTree[T]:
     weight = sum(level[0] for level in first.levels + second.levels)
     first.add(first.merge(first.result(), second.result()), weight)
     return first
@@ -84,7 +84,7 @@ def reduce(
 ) -> T:
     """Merge function(*blocks) over all blocks, pairwise and in order."""
     fold = Fold(partial(_grow_tree, function, merge), _merge_trees, **hints)
-    tree: Tree[T] = _run(fold, sources)
+    tree: MergeTree[T] = _run(fold, sources)
     with np.errstate(all="ignore"):
         return tree.result()
 

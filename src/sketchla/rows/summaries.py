@@ -1,16 +1,17 @@
 """Passes that several algorithms share: column sizes, Gram matrices and triangular factors."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from sketchla._checks import not_finite, overflow
-from sketchla._types import FLOAT64, Array, DType, double, is_single, single
+from sketchla._types import EPS32, FLOAT64, Array, DType, double, is_single, single
 from sketchla.kernels import blas
 from sketchla.kernels.block import Block, reciprocal_power_of_two
-from sketchla.rows.passes import Tree, accumulate, collect, reduce, total
+from sketchla.rows.passes import MergeTree, accumulate, collect, reduce, total
 from sketchla.rows.source import Rows
 from sketchla.rows.view import View
 
@@ -49,6 +50,28 @@ def finite_column_peaks(rows: Rows) -> Array:
     if not np.isfinite(peaks).all():
         raise not_finite_in(rows)
     return peaks
+
+
+def _not_exact_integers(limits: Array, block: Block) -> Array:
+    values = block.dense(block.dtype)
+    inexact: Array = ((values != np.rint(values)) | (np.abs(values) > limits)).any(axis=0)
+    return inexact
+
+
+def with_exact_integers(rows: Rows) -> Rows:
+    """Note which columns of half precision hold only integers that their type did not round.
+
+    Years in float16 differ by no more than that type's rounding, and are signal all the same.
+    """
+    eps = rows.stored_eps
+    if eps is None or 0 in rows.shape or (eps if isinstance(eps, float) else eps.max()) <= EPS32:
+        return rows
+    rounding, marked = rows.rounding, copy.copy(rows)
+    step = partial(_not_exact_integers, 2 / rounding)
+    either: Callable[[Array, Array], Array] = np.logical_or
+    inexact = reduce(step, either, rows, row_bytes=16 * rows.shape[1])
+    marked.stored_eps = np.where(inexact, rounding, np.minimum(rounding, EPS32))
+    return marked
 
 
 def why_not_finite(what: str, *sources: Rows) -> ValueError:
@@ -164,7 +187,7 @@ def block_triangle(a: Block, b: Block | None = None) -> tuple[Array, Array]:
     rows = a.qr_rows()
     if a.shape[0] <= 2 * rows:
         return a.triangle(b), squares
-    tree = Tree(blas.merge_triangles)
+    tree = MergeTree(blas.merge_triangles)
     for span, tile in a.runs(rows):
         tree.add(tile.triangle(b.take(span) if b else None))
     return tree.result(), squares

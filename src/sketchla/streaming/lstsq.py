@@ -22,16 +22,16 @@ from sketchla.least_squares.result import LstsqResult
 from sketchla.least_squares.solve import solve
 from sketchla.least_squares.spread import Spread
 from sketchla.rows import Job, Rows, deliver, in_memory, reduce
-from sketchla.rows.passes import Tree
+from sketchla.rows.passes import MergeTree
 from sketchla.rows.summaries import qr_hints, why_not_finite
-from sketchla.streaming.summary import Summary, summarise
+from sketchla.streaming.summary import RowSummary, summarise
 
 # A block with fewer rows than its width plus this waits for others.
 _SHORT = 256
 
 
 @dataclass(frozen=True, slots=True)
-class _Layout:
+class _BlockLayout:
     """What the blocks so far have been like."""
 
     n: int
@@ -42,7 +42,7 @@ class _Layout:
     rounding: Array
     device: Any
 
-    def joined(self, other: "_Layout", what: str) -> "_Layout":
+    def joined(self, other: "_BlockLayout", what: str) -> "_BlockLayout":
         """Return the layout of both, refusing other widths."""
         if (other.n, other.k) != (self.n, self.k):
             raise ValueError(
@@ -82,8 +82,8 @@ class StreamingLstsq(Stored):
     ) -> None:
         model = read_model(np.empty((0, 0)), None, ridge, intercept, rcond)
         self.ridge, self.intercept, self.rcond = model.ridge, model.intercept, model.rcond
-        self._layout: _Layout | None = None
-        self._summaries = Tree(Summary.merged)
+        self._layout: _BlockLayout | None = None
+        self._summaries = MergeTree(RowSummary.merged)
         # Short blocks wait here as (A, b, weights), since each merge of triangles costs n³.
         self._waiting: list[list[Array]] = []
         self._waiting_rows = 0
@@ -121,7 +121,9 @@ class StreamingLstsq(Stored):
         offsets[:n] = 0 if model.offsets is None else model.offsets
         offsets[n:] = 0 if b_offsets is None else b_offsets
         # Integers that were shifted before the cast have no rounding.
-        layout = _Layout(n, k, targets.is_vector, dtype, a.rounding * (offsets[:n] == 0), a.device)
+        layout = _BlockLayout(
+            n, k, targets.is_vector, dtype, a.rounding * (offsets[:n] == 0), a.device
+        )
         layout = self._layout.joined(layout, "this block") if self._layout else layout
         width = self.intercept + layout.n + layout.k
         require_memory(factor_bytes(width, 16), f"a factor of {width:,} columns", "use lstsq")
@@ -136,7 +138,7 @@ class StreamingLstsq(Stored):
                 self._waiting_rows += a.shape[0]
             else:
                 step = partial(summarise, self.intercept, wide)
-                summary = reduce(step, Summary.merged, *sources, **qr_hints(width))
+                summary = reduce(step, RowSummary.merged, *sources, **qr_hints(width))
                 _require_finite([summary.triangle], a, targets)
                 self._summaries.add(summary.with_offsets(offsets) if offsets.any() else summary)
             self._layout = layout
@@ -145,12 +147,12 @@ class StreamingLstsq(Stored):
                 self._waiting, self._waiting_rows = [], 0
         return self
 
-    def _waiting_summary(self, dtype: DType) -> Summary:
+    def _waiting_summary(self, dtype: DType) -> RowSummary:
         blocks = [as_block(np.concatenate(parts)) for parts in zip(*self._waiting, strict=True)]
         with np.errstate(all="ignore"):
             return summarise(self.intercept, dtype, *blocks)
 
-    def _summary(self, layout: _Layout) -> Summary:
+    def _summary(self, layout: _BlockLayout) -> RowSummary:
         """Return the summary of everything so far, leaving the state as it is."""
         summaries = copy.copy(self._summaries)
         summaries.levels = list(summaries.levels)
@@ -226,7 +228,7 @@ class StreamingLstsq(Stored):
             _errors=_ClassicalErrors(**vars(fit._errors), ratio=ratio, layout=layout),
         )
 
-    def _solve(self, triangle: Array, shift: Array | None, layout: _Layout) -> LstsqResult:
+    def _solve(self, triangle: Array, shift: Array | None, layout: _BlockLayout) -> LstsqResult:
         """Fit the rows of the triangle, which are already weighted and centred."""
         n, first = layout.n, int(self.intercept)
         a, b = (
@@ -250,15 +252,17 @@ class StreamingLstsq(Stored):
         return {
             "options": {"ridge": self.ridge, "intercept": self.intercept, "rcond": self.rcond},
             "layout": self._layout and asdict(self._layout),
-            "summary": asdict(functools.reduce(Summary.merged, summaries)) if summaries else None,
+            "summary": asdict(functools.reduce(RowSummary.merged, summaries))
+            if summaries
+            else None,
             "waiting": self._waiting,
         }
 
     def _restore(self, state: State) -> None:
         StreamingLstsq.__init__(self, **state["options"])
-        self._layout = state["layout"] and _Layout(**state["layout"])
+        self._layout = state["layout"] and _BlockLayout(**state["layout"])
         if state["summary"]:
-            self._summaries.add(Summary(**state["summary"]))
+            self._summaries.add(RowSummary(**state["summary"]))
         self._waiting = list(state["waiting"])
         self._waiting_rows = sum(len(a) for a, _, _ in self._waiting)
 
@@ -272,7 +276,7 @@ class _ClassicalErrors(FitErrors):
     """The factor's own errors, with the stream's degrees of freedom in place of its own."""
 
     ratio: float
-    layout: _Layout
+    layout: _BlockLayout
 
     def codes(self, clusters: Any) -> list[Array]:
         if clusters is not None:

@@ -14,7 +14,7 @@ from sketchla.rows.summaries import block_triangle
 
 
 @dataclass(frozen=True, slots=True)
-class Summary:
+class RowSummary:
     """Without an intercept there is no column of ones, and no shift."""
 
     triangle: Array
@@ -28,25 +28,25 @@ class Summary:
             triangle[0, 1:] += triangle[0, 0] * (self.shift - shift)
         return triangle
 
-    def with_offsets(self, offsets: Array) -> "Summary":
+    def with_offsets(self, offsets: Array) -> "RowSummary":
         """Return the summary of the same rows plus large integers, without rounding them."""
         assert self.shift is not None
         shift = offsets + self.shift
-        return Summary(self._shifted_to(shift - offsets, self.triangle.dtype), shift, self.rows)
+        return RowSummary(self._shifted_to(shift - offsets, self.triangle.dtype), shift, self.rows)
 
-    def merged(self, other: "Summary") -> "Summary":
+    def merged(self, other: "RowSummary") -> "RowSummary":
         """Return the summary of both, leaving each as it is."""
         dtype, shift = np.promote_types(self.triangle.dtype, other.triangle.dtype), None
         if self.shift is not None:
             # The heavier side's centre is the nearer to the centre of both.
             shift = max(self, other, key=lambda side: abs(side.triangle[0, 0])).shift
         triangles = self._shifted_to(shift, dtype), other._shifted_to(shift, dtype)
-        return Summary(blas.merge_triangles(*triangles), shift, self.rows + other.rows)
+        return RowSummary(blas.merge_triangles(*triangles), shift, self.rows + other.rows)
 
 
 def summarise(
     intercept: bool, dtype: DType, a: Block, b: Block, weights: Block | None = None
-) -> Summary:
+) -> RowSummary:
     """Summarise one block."""
     (m, n), first, shift = a.shape, int(intercept), None
     rows = np.ones((m, first + n + b.shape[1]), dtype, order="F")
@@ -58,4 +58,4 @@ def summarise(
     if weights:
         rows *= root_weights(weights)[:, None]
         m = int(np.count_nonzero(weights.dense(FLOAT64)))
-    return Summary(block_triangle(as_block(rows))[0], shift, m)
+    return RowSummary(block_triangle(as_block(rows))[0], shift, m)
