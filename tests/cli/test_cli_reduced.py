@@ -130,3 +130,39 @@ def test_weights_count_in_leverage_and_must_not_be_negative():
     np.testing.assert_allclose(np.load("scores.npy"), hat)
     TABLE.assign(w=TABLE.w.where(TABLE.index != 6, -1)).to_csv("t.csv", index=False)
     assert "row 7, column 'w'" in refusal(f"sample t.csv {MODEL} --weights w --samples 9")
+
+
+def dependent_columns(kind):
+    """Return features with a direction of mere rounding, a target, and the slopes of least norm."""
+    u, v, noise = np.random.default_rng(1).uniform(0, 60, (3, 20_000))
+    if kind == "times":
+        start = 1.7e9 + 1000 * u
+        return [start, v, start + v], 3 * v + noise / 60, [-1, 2, 1]
+    if kind == "constant":
+        return [0.1 * u / u, u], u + noise / 60, [0, 1]
+    celsius = u.astype(np.float32)
+    return [celsius, celsius + np.float32(273.15)], 2 * u + noise / 60, [1, 1]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "npy", "parquet"])
+@pytest.mark.parametrize("kind", ["kelvin", "kelvin matrix", "times", "constant"])
+@pytest.mark.parametrize("command", ["sample {} --samples 200", "sketch {} --rows 100"])
+def test_rounding_does_not_become_signal(command, kind, suffix):
+    features, y, slopes = dependent_columns(kind)
+    if kind == "kelvin matrix":
+        np.save("in.npy", np.column_stack([*features, y]).astype(np.float32))
+        source, model, suffix = "in.npy", "--target 3 --intercept", suffix.replace("csv", "mtx")
+    else:
+        pd.DataFrame({**dict(zip("abc", features, strict=False)), "y": y}).to_parquet("in.parquet")
+        source, model = "in.parquet --target y", "--target y"
+    run(f"{command.format(source)} --seed 0 -o small.{suffix}")
+    fit = result(f"lstsq small.{suffix} {model}")
+    assert fit["rank"] == len(slopes)
+    np.testing.assert_allclose(fit["coefficients"][1:], slopes, atol=0.01)
+
+
+@pytest.mark.parametrize("command", ["sample t.npy --samples 20", "sketch t.npy --rows 20"])
+def test_integers_of_a_matrix_are_not_rounded_flat(command):
+    np.save("t.npy", np.arange(100)[:, None] + np.array([0, 17 * 10**17]))
+    assert "column 2 holds integers so large" in refusal(f"{command} -o small.npy")
+    run(f"{command} --no-intercept -o small.npy")

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 import numpy as np
 
-from sketchla._types import FLOAT64
+from sketchla._types import EPS32, FLOAT32, FLOAT64
 from sketchla.cli import report
 from sketchla.cli.matrix_market import read_matrix_market
 from sketchla.cli.reduced import Reduced, read_note
@@ -36,7 +36,7 @@ def _choose(kind: Kind, selection: Selection, header: Header) -> tuple[Roles, Se
 
 def _as_reduced(table: Table, name: str, selection: Selection, whole: bool) -> Data:
     stored = table.data(name, whole=True)
-    matrix = stored.rows.dense(FLOAT64)
+    matrix = stored.rows.dense(FLOAT32 if (stored.rows.rounding >= EPS32).all() else FLOAT64)
     if table.header.names[0] in MARKS:
         reduced = Reduced.from_table(matrix, stored.names)
     else:

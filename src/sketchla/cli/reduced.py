@@ -14,8 +14,9 @@ from typing import Self
 
 import numpy as np
 
-from sketchla._types import Array
+from sketchla._types import EPS, EPS32, Array, is_single
 from sketchla.cli.outputs import PARQUET, TABLES, Outputs, original_text
+from sketchla.factors.dependence import exactly_dependent
 from sketchla.rows import as_rows
 from sketchla.rows.npy import read_npy_header
 from sketchla.tables.cells import Header
@@ -78,8 +79,19 @@ class Reduced:
         assert self.ones is not None
         return np.column_stack([self.ones.astype(self.matrix.dtype), self.matrix])
 
-    def write(self, outputs: Outputs, path: Path) -> None:
-        """Write the rows and their record, in the format that the name gives."""
+    def write(self, outputs: Outputs, path: Path, rounding: Array) -> None:
+        """Write the rows and their record, given the relative rounding of each column."""
+        keeps_type = is_single(self.matrix.dtype) and path.suffix.lower() in (".npy", PARQUET)
+        matrix = self.matrix
+        if rounding.max(initial=0) > (EPS32 if keeps_type else EPS):
+            # A reader of the file would take that rounding for signal.
+            columns = exactly_dependent(matrix.reshape(len(matrix), -1), self.ones, rounding)
+            matrix = columns.reshape(matrix.shape).astype(
+                matrix.dtype if keeps_type else columns.dtype
+            )
+        replace(self, matrix=matrix)._write(outputs, path)
+
+    def _write(self, outputs: Outputs, path: Path) -> None:
         suffix = path.suffix.lower()
         if suffix == PARQUET and self.ones is None:
             raise ValueError(f"{path}: Parquet needs the record that these rows lack; use .npy")

@@ -7,13 +7,14 @@ import click
 import numpy as np
 
 import sketchla as sla
-from sketchla._types import Array
+from sketchla._types import EPS, Array
 from sketchla.cli import options, report
 from sketchla.cli.inputs import read
 from sketchla.cli.outputs import MATRICES, PICTURES, TABLES, Outputs
 from sketchla.cli.reduced import Reduced
 from sketchla.design.model import read_model
 from sketchla.rows import Job
+from sketchla.rows.offsets import faint_column, faint_spread
 from sketchla.subspace.leverage import model_leverage
 from sketchla.tables.data import Data
 from sketchla.tables.settings import Dialect, Selection
@@ -26,6 +27,9 @@ KINDS: dict[str, Any] = {
 }
 #: A longer legend would cover the plot.
 _MOST_NAMED = 15
+#: An entry of a sketch sums a panel of BLAS, or its share of this many copies of each row. Its
+#: rounding grows with the root of those terms.
+_LEAST_TERMS, _TERMS_PER_ROW = 300, 8
 
 
 class _RowLabels:
@@ -49,6 +53,22 @@ def _reduced(operator: sla.Sketch, value: Array, data: Data) -> Reduced:
         return Reduced(value, data.names, None, False)
     ones = np.broadcast_to(1.0, data.rows.shape[0]) if data.scale is None else data.scale
     return Reduced(value, data.names, operator.apply(ones), data.intercept)
+
+
+def _write(
+    outputs: Outputs, path: Path, operator: sla.Sketch, value: Array, data: Data, added: float
+) -> None:
+    """Write a sketch of some data, whose sums have added this much relative rounding."""
+    rounding = data.rows.rounding[int(bool(data.intercept)) :]
+    _reduced(operator, value, data).write(outputs, path, np.maximum(rounding, added))
+
+
+def _read_whole(path: Path, dialect: Dialect, selection: Selection) -> Data:
+    """Read what is to be reduced, refusing a matrix whose spread a later intercept would lack."""
+    data = read(path, "A", dialect, selection, whole=True)
+    if selection.intercept is not False and (faint := faint_column(data.rows)):
+        raise ValueError(f"{path}: {faint_spread(str(faint[0] + 1), faint[1])}")
+    return data
 
 
 @click.command()
@@ -150,13 +170,13 @@ def sample(
     with Outputs(a) as outputs:
         outputs.claim(output, MATRICES)
         outputs.claim(indices, TABLES)
-        data = read(a, "A", dialect, selection, whole=True)
+        data = _read_whole(a, dialect, selection)
         chosen = sla.sample_rows(data.rows, eps=eps, samples=samples, rng=seed, progress=progress)
         numbers = data.row_numbers(chosen.indices)
         listed = list(zip(numbers.tolist(), chosen.weights.tolist(), strict=True))
         if output:
             value = chosen.apply(data.rows, progress=progress)
-            _reduced(chosen, value, data).write(outputs, output)
+            _write(outputs, output, chosen, value, data, 0.0)
         if indices:
             outputs.columns(indices, {"row": numbers, "weight": chosen.weights})
     facts = {"samples": len(listed), **data.counts()}
@@ -201,14 +221,15 @@ def sketch(
     options.exactly_one(rows=rows, eps=eps)
     with Outputs(a) as outputs:
         outputs.claim(output, MATRICES)
-        data = read(a, "A", dialect, selection, whole=True)
+        data = _read_whole(a, dialect, selection)
         if eps is None:
             operator = KINDS[kind](rows, data.rows.shape[0], rng=seed)
         else:
             operator = sla.embedding(data.rows, eps, KINDS[kind], rng=seed)
         value = operator.apply(data.rows, progress=report.on_terminal())
         if output:
-            _reduced(operator, value, data).write(outputs, output)
+            terms = _LEAST_TERMS + _TERMS_PER_ROW * operator.shape[1] / operator.shape[0]
+            _write(outputs, output, operator, value, data, EPS * terms**0.5 / 2)
     facts = {"kind": kind, "shape": list(value.shape), **data.counts()}
     if as_json:
         report.print_json({**facts, "names": data.names, **({} if output else {"value": value})})

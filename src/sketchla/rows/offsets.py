@@ -9,10 +9,13 @@ from sketchla.kernels.block import Block
 from sketchla.rows.casts import EXACT_INTEGERS
 from sketchla.rows.passes import collect
 from sketchla.rows.source import Rows, in_memory
+from sketchla.rows.summaries import column_peaks
 from sketchla.rows.view import View
 
 #: An offset is the median of this many rows, so that an outlier does not become one.
 _MEDIAN_OF = 31
+#: A spread below this share of a column's size keeps under half its digits in a double.
+FAINT_SPREAD = 2**-26
 
 
 def _heaviest(start: int, weights: Block) -> tuple[float, int]:
@@ -78,3 +81,21 @@ def without_large_offsets(rows: Rows, weights: Rows | None) -> tuple[Rows, Array
         return rows, None
     offsets = np.where(large, typical, 0.0)
     return Shifted(rows, rows.remainders(), offsets), offsets
+
+
+def faint_column(rows: Rows) -> tuple[int, float] | None:
+    """Return a column of integers whose spread the cast would spoil, and its offset."""
+    shifted, offsets = rows.without_large_offsets()
+    if offsets is None:
+        return None
+    spreads = column_peaks(shifted)
+    faint = np.flatnonzero((spreads > 0) & (spreads < FAINT_SPREAD * np.abs(offsets)))
+    return (int(faint[0]), float(offsets[faint[0]])) if faint.size else None
+
+
+def faint_spread(column: str, offset: float) -> str:
+    """Say why such a column cannot be sampled or sketched."""
+    return (
+        f"column {column} holds integers so large that weighted rows would round their "
+        f"differences away; subtract {offset:.0f} from it first"
+    )

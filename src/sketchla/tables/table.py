@@ -8,6 +8,7 @@ import numpy as np
 from sketchla._types import Array
 from sketchla.rows import Rows
 from sketchla.rows.casts import EXACT_INTEGERS
+from sketchla.rows.offsets import FAINT_SPREAD, faint_spread
 from sketchla.tables.cells import Header
 from sketchla.tables.columns import Roles
 from sketchla.tables.data import Data
@@ -16,8 +17,6 @@ from sketchla.tables.settings import INTERCEPT, Selection
 from sketchla.tables.spool import Indicators, Spool, SpooledRows, batches
 from sketchla.tables.wording import quoted
 
-#: A spread below this share of a column's size keeps under half its digits in a double.
-_FAINT_SPREAD = 2**-26
 #: More labels than this are identifiers from a machine, which may well differ only in case.
 _MOST_TYPED_LEVELS = 10_000
 
@@ -135,9 +134,6 @@ class Table:
         for place, remainders in self.spool.remainders.items():
             values, lost = map(self.spool.numbers.column, (place, remainders))
             size, spread = abs(values[0]), np.ptp(values - values[0] + lost)
-            if size >= EXACT_INTEGERS / 2 and 0 < spread < _FAINT_SPREAD * size:
+            if size >= EXACT_INTEGERS / 2 and 0 < spread < FAINT_SPREAD * size:
                 name = quoted(self.header.names[self.roles.numbers[place]])
-                raise ValueError(
-                    f"{self.header.path}: column {name} holds integers so large that weighted rows "
-                    f"would round their differences away; subtract {values[0]:.0f} from it first"
-                )
+                raise ValueError(f"{self.header.path}: {faint_spread(name, values[0])}")
