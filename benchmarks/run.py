@@ -27,6 +27,7 @@ import kernels  # noqa: E402
 import lowrank  # noqa: E402
 import quality  # noqa: E402
 import regress  # noqa: E402
+import regression  # noqa: E402
 import survey  # noqa: E402
 import sweep  # noqa: E402
 import targets  # noqa: E402
@@ -52,6 +53,7 @@ SUITES = {
         *(kernels.kernel_ridge, kernels.kernel_memory, kernels.nystrom, kernels.narrow_kernels),
         *(columns.tall_qr, columns.column_selection),
         *(traces.logdet, traces.operator_solve),
+        *(regression.indicators, regression.ten_million),
         *(quality.distortion, quality.guarantees),
         *(decomposition_estimators.small_estimators, decomposition_estimators.large_estimators),
     ]

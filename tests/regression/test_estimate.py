@@ -239,6 +239,12 @@ def test_offsets_do_not_matter():
     ):
         assert_allclose(got.coefficients, plain.coefficients, rtol=1e-12)
         assert_allclose(got.residuals(), plain.residuals(), atol=1e-8)
+    for shifted in x + 17 * 10**17, x + 1e13:
+        for own in codes, []:
+            got, plain = fit(shifted, y, absorbed=own), fit(x, y, absorbed=own)
+            assert_allclose(
+                got.predict(as_rows(shifted, "x"), own), y - plain.residuals(), atol=1e-8
+            )
 
 
 @pytest.mark.parametrize("storage", ["sparse", "file", "dask"])

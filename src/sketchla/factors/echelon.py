@@ -18,7 +18,7 @@ MILD_SPREAD = 100.0
 def echelon(basis: Array) -> tuple[Array, Array]:
     """Return a basis of the same span with small entries, and its rows that form the identity."""
     q = basis.shape[1]
-    work = 64 * (len(basis) + 1)
+    work = min(q + 2, 64) * (len(basis) + 1)
     upper, order = blas.lapack_routine("geqp3", basis.dtype)(basis.T, work)[:2]
     order -= 1
     out = np.empty_like(basis, order="C")

@@ -28,6 +28,7 @@ ELIMINATION_PASSES = 12
 # Conjugate gradients on a Schur complement take this many steps on a well-connected graph, and in
 # each they sweep over this many entries for each column of the complement.
 _FEWEST_STEPS, _SWEEPS_IN_A_STEP = 25, 100
+_MOST_STEPS = 50_000
 # The lists and the fill of an approximate Cholesky factor.
 _BYTES_PER_EDGE = 200
 
@@ -109,24 +110,29 @@ def plan_exact_factor(design: Design) -> list[FactorMethod]:
     return [*plan, Direct(disjoint)]
 
 
-def plan_schur(schur: SchurComplement, *, may_factor: bool) -> list[Stage]:
+def plan_schur(schur: SchurComplement, steps: int | None = None) -> list[Stage]:
     """List the preconditioners of a Schur complement, from the cheapest to the strongest.
 
     Nobody knows beforehand how well a graph is connected. So each may iterate for as long as the
     next takes to build, and is left out if that is less than even the best graph would need.
+    A caller that limits the `steps` has a factor of its own to fall back on.
     """
-    costs, n = Costs(schur.coupling, 2), schur.size
+    may_factor = steps is None
+    costs, n = Costs(schur.multiplied, 2), schur.size
     step = costs.residual + (schur.overlaps.nnz + _SWEEPS_IN_A_STEP * n) * costs.prices.swept_entry
     lengths = np.diff(schur.second_coupling.indptr).astype(float)
     edges = min(lengths @ (lengths - 1) / 2, len(schur.second) ** 2 / 2)
     forming = lengths @ lengths * costs.prices.sparse_pair
     laplacian = forming + edges * costs.prices.eliminated_edge
-    cholesky = costs.gram() + costs.cholesky
+    cholesky = Costs(schur.coupling).gram() + costs.cholesky
     builds: list[tuple[Any, float]] = [("diagonal", 0.0)]
     if _BYTES_PER_EDGE * edges < memory_limit() / 2 and (laplacian < cholesky or not may_factor):
         builds.append(("laplacian", laplacian))
     if may_factor and factor_bytes(n, schur.design.dtype.itemsize) < memory_limit() / 2:
         builds.append(("cholesky", cholesky))
-    budgets = [int(seconds / step) for _, seconds in builds[1:]] + [min(200 + 4 * n, 50_000)]
-    stages = [Stage(kind, steps) for (kind, _), steps in zip(builds, budgets, strict=True)]
-    return [stage for stage in stages if stage.steps > _FEWEST_STEPS]
+    budgets = [int(seconds / step) for _, seconds in builds[1:]] + [min(200 + 4 * n, _MOST_STEPS)]
+    return [
+        Stage(kind, min(budget, steps or _MOST_STEPS))
+        for (kind, _), budget in zip(builds, budgets, strict=True)
+        if budget > _FEWEST_STEPS
+    ]

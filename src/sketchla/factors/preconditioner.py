@@ -39,6 +39,11 @@ class Elimination(NamedTuple):
         product: Array = (self.coupling.T @ top.conj()).conj()
         return product
 
+    def reduced(self, g: Array) -> Array:
+        """Return the right-hand side that the Schur complement has, if AᴴA has g."""
+        rest: Array = g[self.rest] - self.coupled(g[self.columns])
+        return rest
+
     def scatter(self, top: Array, rest: Array) -> Array:
         """Put the entries for both sets of columns in their places."""
         x = np.zeros((self.size, rest.shape[1]), np.result_type(top, rest))
@@ -76,8 +81,7 @@ class Preconditioner(ABC):
         """Return Pᴴg."""
         if not (split := self.elimination):
             return self._rest_adjoint_times(g)
-        top = g[split.columns]
-        return np.concatenate([top, self._rest_adjoint_times(g[split.rest] - split.coupled(top))])
+        return np.concatenate([g[split.columns], self._rest_adjoint_times(split.reduced(g))])
 
     def __call__(self, g: Array) -> tuple[Array, Array]:
         """Return P·Pᴴg, which approximates (AᴴA)⁻¹g, and the squared column norms of Pᴴg."""

@@ -22,7 +22,7 @@ from sketchla.kernels.block import squared_norms
 from sketchla.linalg.conjugate_gradients import Form, conjugate_gradients
 from sketchla.linalg.laplacian import approximate_cholesky
 from sketchla.operators import RowsOperator
-from sketchla.rows.patterns import canonical_rows
+from sketchla.rows.patterns import canonical_rows, sparse_cross
 from sketchla.rows.summaries import column_squares, gram_matrix
 
 # The complement is a difference of terms of size 1, so curvature below this is rounding.
@@ -31,6 +31,10 @@ _FLAT = 16 * EPS
 _NULL_ENTRY = 1e-12
 # The recurrence follows the true residual until that has shrunk by about this much.
 _REDUCTION = 1e-13
+# Forming this many columns of the complement takes about as long as that many steps.
+_FEW_OTHERS = 32
+# Sorted rows are dealt into this many runs, so that threads get equal work.
+_RUNS = 16
 
 
 class Stage(NamedTuple):
@@ -59,10 +63,37 @@ class SchurComplement:
         #: Positions among the rest.
         self.second, others = np.flatnonzero(is_second[rest]), np.flatnonzero(~is_second[rest])
         self.size = len(self.second) + len(others)
-        self.coupling = canonical_rows(self.split.coupling, design.rows.name)
-        self._operator = RowsOperator(self.coupling)
+        self.coupling = canonical_rows(self.split.coupling, "the coupling")
+        noise = design.default_cutoff * design.magnification(1)[rest]
+        self._flat = np.maximum(noise**2, _FLAT)
         #: G less its diagonal of ones.
         self.overlaps = self._overlaps(others)
+        self._prepare_product(others)
+
+    def _prepare_product(self, others: Array) -> None:
+        """Form the parts of CᴴC that are smaller than their part of C, to save each step work."""
+        formed, coupling = self.overlaps, self.split.coupling
+        self._unformed: Array | slice = slice(None)
+        if 0 < len(others) <= _FEW_OTHERS < len(self.second):
+            # Years and regressors fill most of C, but only a few columns of the complement.
+            part = sparse_cross(self.coupling, np.arange(self.size), others, disjoint=False).tocoo()
+            entries = np.where(np.isin(part.row, others), 0.5, 1) * part.data
+            half = sparse.csr_array((entries, (part.row, others[part.col])), formed.shape)
+            formed = formed - half - half.T.conj()
+            coupling, self._unformed = self.second_coupling, self.second
+        # A group that never moves adds only to the diagonal.
+        lengths, diagonal = np.diff(coupling.indptr), np.ones(self.size)
+        lone = coupling.indptr[:-1][lengths == 1]
+        squares = np.abs(coupling.data[lone]) ** 2
+        diagonal[self._unformed] -= np.bincount(coupling.indices[lone], squares, coupling.shape[1])
+        self._formed = formed + sparse.diags_array(diagonal)
+        # Among rows of equal length, the processor foresees where each ends.
+        order = np.argsort(np.minimum(lengths, 255).astype(np.uint8), kind="stable")
+        order = order[np.count_nonzero(lengths < 2) :]
+        movers = coupling[np.concatenate([order[run::_RUNS] for run in range(_RUNS)])]
+        #: The part of C that each step multiplies by.
+        self.multiplied = canonical_rows(movers, "the coupling")
+        self._operator = RowsOperator(self.multiplied)
 
     def _overlaps(self, others: Array) -> Any:
         columns, shape = np.arange(self.split.size)[self.split.rest], (self.size, self.size)
@@ -76,11 +107,10 @@ class SchurComplement:
 
     def __call__(self, v: Array) -> tuple[Array, Array]:
         """Return Sv and vᴴSv, which is zero along a direction that rounding hides."""
-        image = self.overlaps @ v
-        image += v
-        image -= self._operator.normal_times(v)[0]
+        image = self._formed @ v
+        image[self._unformed] -= self._operator.normal_times(v[self._unformed])[0]
         curvature = _inner(v, image)
-        return image, np.where(curvature > _FLAT * squared_norms(v), curvature, 0)
+        return image, np.where(curvature > self._flat @ np.abs(v) ** 2, curvature, 0)
 
     @cached
     def second_coupling(self) -> Any:
@@ -160,13 +190,10 @@ class SchurSolver:
         # A stage that has proved too slow once would be so again.
         self._stages = stages
 
-    @property
-    def preconditioner(self) -> Form:
-        """The complement's preconditioner at the stage that has been reached."""
-        return self.schur.preconditioner(self._stages[0].kind)
-
-    def solve_rest(self, b: Array, errors: Array | float) -> Array:
-        """Solve Sx = b until the error of x, in the norm of S, is estimated at `errors`."""
+    def solve_rest(
+        self, b: Array, errors: Array | float = 0.0, reduction: float = _REDUCTION
+    ) -> Array:
+        """Solve Sx = b until the error in the norm of S is about `errors`, or is so reduced."""
         x, used = np.zeros_like(b), 0
 
         def counted(v: Array) -> tuple[Array, Array]:
@@ -179,7 +206,7 @@ class SchurSolver:
             stages, used = self._stages, 0
             P, steps = self.schur.preconditioner(stages[0].kind), stages[0].steps
             if goals is None:
-                goals = np.maximum(np.square(errors), _REDUCTION**2 * P(b)[1])
+                goals = np.maximum(np.square(errors), reduction**2 * P(b)[1])
             x += conjugate_gradients(
                 counted,
                 P,
@@ -196,15 +223,8 @@ class SchurSolver:
 
     def solve(self, gradient: Array, errors: Array | float) -> Array:
         """Return a solution of AᴴAx = gradient for which Ax is off by about `errors`."""
-        split = self.split
-        top = gradient[split.columns]
-        rest = self.solve_rest(gradient[split.rest] - split.coupled(top), errors)
-        return split.scatter(top - split.coupling @ rest, rest)
-
-    def null_vectors(self, start: Array, errors: float) -> Array:
-        """Return what is left of some vectors of the rest once ‖Av‖ is down to about `errors`."""
-        left: Array = start - self.solve_rest(self.schur(start)[0], errors)
-        return left
+        split, rest = self.split, self.solve_rest(self.split.reduced(gradient), errors)
+        return split.scatter(gradient[split.columns] - split.coupling @ rest, rest)
 
 
 def connected_sets(coupling: Any) -> tuple[Array, Array]:

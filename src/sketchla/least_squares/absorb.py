@@ -23,14 +23,15 @@ from sketchla.kernels.block import Block, squared_norms
 from sketchla.least_squares.categories import Categories
 from sketchla.least_squares.problem import Targets
 from sketchla.linalg.small import fixed_probes
-from sketchla.rows import Rows, View, in_memory
-from sketchla.rows.columns import on_host
+from sketchla.rows import Rows, View, collect, in_memory
+from sketchla.rows.summaries import column_squares
 
 __all__ = ["Absorber", "Categories", "Projection"]
 
 #: Slopes are off by about the square of this, and their errors by about this.
 RTOL = 1e-12
 _ROUNDS = 12
+_FAILURE = "cannot absorb the effects", "absorb fewer categories"
 # Where rounding stops the rounds, the backward error must be below this. It allows for the
 # directions that a Cholesky factor of the complement drops.
 _STALLED = 1e-10
@@ -43,7 +44,7 @@ _BLOCK_ENTRIES = 1 << 22
 class Projection(NamedTuple):
     """The least-squares fit of some columns by the absorbed effects."""
 
-    #: A row for each level, and a column for each column.
+    #: Those of the columns less their `centres`: a row for each level, a column for each column.
     effects: Array
     #: The weighted residuals √w·(columns − their effects). Their `rounding` is that of the columns,
     #: so a factor finds a column null if the effects absorb it.
@@ -63,8 +64,17 @@ def _residuals(effects: Array, scales: Array | None, b: Block, indicators: Block
     return fitted
 
 
+def _fill(out: Array, start: int, block: Block) -> None:
+    out[start : start + block.shape[0]] = block.dense(FLOAT64)
+
+
 def _copied_if_small(rows: Rows) -> Rows:
-    return in_memory(on_host(rows), rows.name) if fits_working_copy(rows) else rows
+    if not fits_working_copy(rows):
+        return rows
+    copy = in_memory(out := np.empty(rows.shape), rows.name)
+    collect(partial(_fill, out), rows)
+    # NaN in a copy could no longer be traced to the user's column and row.
+    return copy if np.isfinite(column_squares(copy)).all() else rows
 
 
 class Absorber:
@@ -85,7 +95,7 @@ class Absorber:
         self.solver = None
         if len(levels) > 1:
             schur = SchurComplement(self.design, *(levels[k] for k in self._order[:2]))
-            self.solver = SchurSolver(schur, plan_schur(schur, may_factor=True))
+            self.solver = SchurSolver(schur, plan_schur(schur))
 
     def _refined(self, b: Design, rtol: float, x: Array) -> tuple[Array, Array]:
         """Return the effects of unit-norm indicators, and the norms of the residuals."""
@@ -114,18 +124,13 @@ class Absorber:
         weights = None if self.weights is None else in_memory(self.weights[:, None], "weights")
         # Large means would round the residuals, so they go first, as for an intercept.
         targets = Targets(columns, Model(self.design.rows, weights, intercept=True))
-        b = with_norms(targets.design)
-        b = b._replace(rows=_copied_if_small(b.rows))
+        b = with_norms(targets.design._replace(rows=_copied_if_small(targets.design.rows)))
         assert b.shift is not None
         centres = b.shift if targets.offsets is None else b.shift + targets.offsets
         x, first = np.zeros((levels, k)), slice(self.categories.starts[1])
         if start is not None:
-            x += start
-            x[first] -= centres
-            x *= norms * b.units * (self.masses > 0)[:, None]
-        x, left = run_plan(
-            [x], partial(self._refined, b, rtol), "cannot absorb", "absorb fewer categories"
-        )
+            x += start * norms * b.units * (self.masses > 0)[:, None]
+        x, left = run_plan([x], partial(self._refined, b, rtol), *_FAILURE)
         x /= norms
         scales = None if (b.units == 1).all() else 1 / b.units
         sources = [b.rows, self.design.rows]
@@ -133,9 +138,7 @@ class Absorber:
         stored = np.hypot(b.norms, b.shift * b.units * self.masses[first].sum() ** 0.5)
         noise = columns.rounding * stored + 4 * DOUBLE_CUTOFF * b.norms
         rows.stored_eps = np.minimum(noise / np.where(left > 0, left, np.inf), 2)
-        effects = x / b.units
-        effects[first] += centres
-        return Projection(effects, rows, left / b.units, b.norms / b.units, centres)
+        return Projection(x / b.units, rows, left / b.units, b.norms / b.units, centres)
 
     @cached
     def _sets(self) -> list[tuple[Array, Array, Array]]:
@@ -186,8 +189,9 @@ class Absorber:
             vector[levels], vector[split.columns] = draws[labels, 0], -draws[of_largest, 0]
             return vector
         errors = 1e-10 * float(np.median(norms[split.rest]))
-        solve = partial(self.solver.null_vectors, draws * norms[split.rest, None])
-        rest = run_plan([errors], solve, "cannot absorb", "absorb fewer categories")
+        draws *= norms[split.rest, None]
+        solve = partial(self.solver.solve_rest, self.solver.schur(draws)[0])
+        rest = draws - run_plan([errors], solve, *_FAILURE)
         return split.scatter(-(split.coupling @ rest), rest)[:, 0] / norms
 
     def leverage(self) -> Array:

@@ -15,6 +15,7 @@ from sketchla.factors.exact import exact_factor
 from sketchla.factors.factor import Factored
 from sketchla.kernels.block import reciprocal_power_of_two
 from sketchla.least_squares.inference import ErrorSource, refuse_ridge
+from sketchla.least_squares.iterative import IterativeSolver
 from sketchla.least_squares.problem import Problem, Solution, Solver, Targets
 from sketchla.least_squares.result import LstsqResult
 from sketchla.least_squares.sandwich import Sandwich
@@ -44,7 +45,8 @@ class ExactFactor:
 
     def factored(self, purpose: str) -> Factored:
         """Return the exact factor, or tell the user that the iterative route has none."""
-        if self.rank is None:
+        on_demand = isinstance(self.solver, IterativeSolver) and self.solver.factors_on_demand
+        if self.rank is None and not on_demand:
             raise ValueError(
                 f"{purpose} need a factor, and the iterative route has none; use method='gram'"
             )

@@ -124,6 +124,8 @@ class IterativeSolver:
     first_solution: Callable[[Design], Array] | None = None
     #: Whether rounding could carry x far along the null space, where no residual would show it.
     may_drift: bool = False
+    #: Whether standard errors and leverage may make the factor that this solver did without.
+    factors_on_demand: bool = False
 
     method, rank, cond = "iterative", None, None
 

@@ -4,10 +4,13 @@ Minimising ‖Az‖ from a random z leaves a random null vector. If there are tw
 dimensions that they span, the nullity is too low with probability about 1e-9.
 """
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 
 from sketchla._plans import Unsuitable
-from sketchla._types import EPS, Array
+from sketchla._types import EPS, Array, DType
 from sketchla.design.design import Design
 from sketchla.factors.echelon import echelon, without_rounding
 from sketchla.factors.methods import Direct, factor_design
@@ -62,26 +65,28 @@ def rounding_vectors(design: Design) -> Array:
     return vectors
 
 
-def probe_null_space(design: Design, P: Form, deflated: Array, steps: int) -> tuple[Array, float]:
-    """Return orthonormal null vectors of the filled columns, and how far off their entries are."""
-    product = NormalProduct(design._replace(penalty=None), deflated, steps)
+class Probing(NamedTuple):
+    """The coordinates in which to look for null vectors, and how to move a vector towards one."""
 
-    def minimised(z: Array, reduction: float) -> Array:
-        gradient = projected_off(deflated, product.design.normal_times(z)[0])
-        return z - conjugate_gradients(
-            product, P, gradient, lambda _: np.zeros(1, bool), reduction=reduction, steps=steps + 1
-        )
+    filled: Array
+    dtype: DType
+    #: Each reduces ‖Az‖ by a given factor: the first quickly, the second from A itself.
+    minimise: Callable[[Array, float], Array]
+    polish: Callable[[Array, float], Array]
+    #: Returns the largest ‖Az‖ of unit vectors, and whether that is rounding.
+    measure: Callable[[Array], tuple[float, bool]]
+
+
+def find_null_vectors(space: Probing) -> tuple[Array, float]:
+    """Return orthonormal null vectors, and how far off their entries are."""
 
     def span(vectors: Array) -> Array:
         u, values, _ = robust_svd(vectors)
         return u[:, values > _LEFT]
 
-    filled = design.features.copy()
-    filled[len(filled) - design.has_ones :] = True
-    z = fixed_probes(len(filled), _PROBES[-1]).astype(design.dtype) * filled[:, None]
-    z = projected_off(deflated, z)
+    z = fixed_probes(len(space.filled), _PROBES[-1]).astype(space.dtype) * space.filled[:, None]
     for index, count in enumerate(_PROBES):
-        z[:, :count] = minimised(z[:, :count], _FIRST)
+        z[:, :count] = space.minimise(z[:, :count], _FIRST)
         if (basis := span(z[:, :count])).shape[1] <= count - 2:
             break
         # A probe's squared norm is now about the nullity.
@@ -90,13 +95,32 @@ def probe_null_space(design: Design, P: Form, deflated: Array, steps: int) -> tu
     for _ in range(6):
         if not basis.size:
             return basis, 0.0
-        polished = minimised(basis, _POLISH)
-        change = float(np.abs(polished - basis).max())
-        level = float(np.sqrt(product.design.normal_times(polished)[1].max()))
-        if change < max(_SETTLED, level) and level <= max(product.null_level, design.cutoff):
+        polished = space.polish(basis, _POLISH)
+        change, (level, is_null) = float(np.abs(polished - basis).max()), space.measure(polished)
+        if change < max(_SETTLED, level) and is_null:
             return polished, max(change, level / 4, EPS / 8)
         basis = span(polished)
     raise Unsuitable("it is too ill-conditioned to tell its rank without a factor")
+
+
+def probe_null_space(design: Design, P: Form, deflated: Array, steps: int) -> tuple[Array, float]:
+    """Find the null vectors of the filled columns by iterating on all of them."""
+    product = NormalProduct(design._replace(penalty=None), deflated, steps)
+
+    def minimise(z: Array, reduction: float) -> Array:
+        z = projected_off(deflated, z)
+        gradient = projected_off(deflated, product.design.normal_times(z)[0])
+        return z - conjugate_gradients(
+            product, P, gradient, lambda _: np.zeros(1, bool), reduction=reduction, steps=steps + 1
+        )
+
+    def measure(z: Array) -> tuple[float, bool]:
+        level = float(np.sqrt(product.design.normal_times(z)[1].max()))
+        return level, level <= max(product.null_level, design.cutoff)
+
+    filled = design.features.copy()
+    filled[len(filled) - design.has_ones :] = True
+    return find_null_vectors(Probing(filled, design.dtype, minimise, minimise, measure))
 
 
 def null_space_of(design: Design, basis: Array, noise: float) -> NullSpace:

@@ -3,6 +3,7 @@
 `plan_solve` lists them, from the quickest to the strongest, and leaves out those that do not apply:
 
 1. `Iterate`, for sparse input whose factor would be slow, with as many steps as 60% of that time.
+   Where columns can be eliminated it works on their Schur complement first.
 2. `Gram` in single precision, if a few rows show a low condition.
 3. `Gram` that also finds the null space, for sparse input under a faint ridge.
 4. `Gram` in double precision, unless a few rows show too high a condition.
@@ -57,6 +58,8 @@ MANY_SOLVES = 8
 _SINGLE_UP_TO = 600.0
 # A factor gives the rank and standard errors too, so it is worth this many seconds, or steps.
 _WORTH_SECONDS, _WORTH_STEPS = 3.0, 300
+# Iterating on a Schur complement is so quick that the factor waits until errors need it.
+_WORTH_SECONDS_OVER_SCHUR, _WORTH_STEPS_OVER_SCHUR = 0.5, 50
 # A single ridge fit has neither to gain, so its factor is worth only this many steps.
 _WORTH_STEPS_WITH_RIDGE = 50
 # Columns whose norms differ less than this iterate about as fast unscaled.
@@ -75,6 +78,8 @@ _USUAL_STEPS = 64
 _SMALL_ENTRIES = 1 << 17
 # A penalty is stacked below a dense A unless that makes it this many times larger.
 _STACKING_GROWTH = 8
+# Rows with more entries than this make a Schur complement slower to form than to do without.
+_SHORT_ROWS = 24
 
 
 class Graded(NamedTuple):
@@ -114,15 +119,19 @@ def plan_solve(problem: Problem, method: str, sides: int | None) -> list[Method]
     plan: list[Method] = []
     step, iterated = Costs(model.a, k).residual, False
     worth = max(_WORTH_SECONDS, _WORTH_STEPS * step)
+    is_slow = disjoint is not None and timed[0][1] > _WORTH_SECONDS_OVER_SCHUR
+    if is_slow and _iterations(problem, disjoint)[0].schur:
+        worth = max(_WORTH_SECONDS_OVER_SCHUR, _WORTH_STEPS_OVER_SCHUR * step)
     if model.ridge and sides is not None and (disjoint is None or not _has_faint_ridge(problem)):
         worth = _WORTH_STEPS_WITH_RIDGE * step
     for factoring, seconds in timed:
         if not _fits(factoring, design):
             continue
         if not iterated and seconds > worth:
-            plan, iterated = plan + _iterations(problem, disjoint, int(0.6 * seconds / step)), True
+            plan.extend(_iterations(problem, disjoint, int(0.6 * seconds / step)))
+            iterated = True
         plan.append(factoring)
-    return [*plan, *(last if _fits(Direct(), design) else _iterations(problem, disjoint))]
+    return [*plan, *last] if _fits(Direct(), design) else [*plan, *_iterations(problem, disjoint)]
 
 
 def can_stack(model: Model, penalty: Rows | None, method: str) -> bool:
@@ -213,7 +222,9 @@ def _most_steps(m: int, n: int) -> int:
     return min(200 + 40 * min(m, n), 50_000)
 
 
-def _iterations(problem: Problem, disjoint: Array | None, steps: int | None = None) -> list[Method]:
+def _iterations(
+    problem: Problem, disjoint: Array | None, steps: int | None = None
+) -> list[Iterate]:
     """List the ways to iterate, each with these steps or with enough for any fair problem."""
     design, (m, n) = problem.measured, problem.tall.rows.shape
     most = _most_steps(m, n) if steps is None else steps
@@ -228,9 +239,13 @@ def _iterations(problem: Problem, disjoint: Array | None, steps: int | None = No
             plan.reverse()
     if _INVISIBLE_RIDGE < share <= FAINT_RIDGE and steps is None:
         plan.append(Iterate("scaled", most, disjoint))
+    # The null space is that of A alone, which a Schur complement with a ridge in it would hide.
+    suits = plan[0].columns == "scaled" or (plan[0].columns == "probed" and design.penalty is None)
+    if suits and disjoint is not None and design.rows.entries <= _SHORT_ROWS * m:
+        plan.insert(0, plan[0]._replace(schur=True))
     if n > 2 * m and design.rows.is_sparse and not design.rows.slow_to_read:
-        plan.insert(0, plan[0]._replace(dual=True, disjoint=None))
-    return [*plan]
+        plan.insert(0, plan[0]._replace(dual=True, disjoint=None, schur=False))
+    return [method._replace(factor_fits=steps is not None) for method in plan]
 
 
 def _has_faint_ridge(problem: Problem) -> bool:

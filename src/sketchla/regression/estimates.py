@@ -2,28 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
-from sketchla._types import FLOAT64, Array
-from sketchla.kernels.block import Block
+from sketchla._types import Array
 from sketchla.least_squares.spread import Spread
-from sketchla.rows import Rows, per_row
+from sketchla.regression.predictor import Predictor
+from sketchla.rows import Job, Rows
 
 
 class Data(Protocol):
     """What a fit can still compute while it has its data."""
 
+    @property
+    def predictor(self) -> Predictor: ...
     def spread(self, *, correlation: bool) -> Spread: ...
-    def residuals(self, estimates: "Estimates") -> Array: ...
+    def residuals(self) -> Array: ...
     def leverage(self) -> Array: ...
     def cooks_distance(self) -> Array: ...
-
-
-def _times(matrix: Array, block: Block) -> Array:
-    return block.times(matrix).dense(FLOAT64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,17 +47,12 @@ class Estimates:
     r_squared: float
     within_r_squared: float | None
     residual_norm: float
-    #: For each absorbed category, one for each level; NaN for a level without a row in use.
-    effects: list[Array]
-    #: Random coefficients and effects that change no fitted value by more than the tolerance. A new
-    #: row that they do change has no determined prediction.
-    null_solution: Array
-    null_effects: list[Array]
-    null_tolerance: float
     method: str
     cond: float | None
     backward_error: float
     data: Data | None = None
+    #: The fields of the `Predictor`, which otherwise waits with the data until it is wanted.
+    predictor: dict[str, Any] | None = None
 
     #: A column is nearly determined by the others if they leave less than this share of it.
     NEARLY = 1e-4
@@ -78,7 +70,20 @@ class Estimates:
 
     def state(self) -> dict[str, Any]:
         """Return the arguments that make a copy without the data."""
-        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "data"}
+        state = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "data"}
+        return state | {"predictor": self._predictor._asdict()}
+
+    @property
+    def _predictor(self) -> Predictor:
+        if self.predictor is not None:
+            return Predictor(**self.predictor)
+        with Job():
+            return self._data("predictions").predictor
+
+    @property
+    def effects(self) -> list[Array]:
+        """For each absorbed category, one for each level; NaN for a level without a row in use."""
+        return self._predictor.effects()
 
     def _data(self, what: str) -> Data:
         if self.data is None:
@@ -99,18 +104,11 @@ class Estimates:
 
         A code of −1 stands for a new level.
         """
-        both, n = np.column_stack([self.solution, self.null_solution]), x.shape[1]
-        values = np.zeros((x.shape[0], 2)) + both[n:].sum(axis=0)
-        if n:
-            values += np.asarray(per_row(partial(_times, both[:n]), x))
-        for own, *parts in zip(codes, self.effects, self.null_effects, strict=True):
-            table = np.vstack([np.column_stack(parts), [np.nan, 0]])
-            values += table.take(np.where(own < len(table), own, -1), axis=0)
-        return np.where(np.abs(values[:, 1]) > self.null_tolerance, np.nan, values[:, 0])
+        return self._predictor(x, codes)
 
     def residuals(self) -> Array:
         """Return each row's target less its fitted value, unweighted; NaN for a singleton."""
-        return self._data("residuals").residuals(self)
+        return self._data("residuals").residuals()
 
     def leverage(self) -> Array:
         """Return the diagonal of the hat matrix, absorbed effects included; NaN for a singleton."""

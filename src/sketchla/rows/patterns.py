@@ -51,15 +51,17 @@ def _counts(block: Block) -> tuple[Array]:
     return (block.column_counts(),)
 
 
-def _disjoint_in_order(rows: Rows) -> Array:
+def disjoint_in_order(rows: Rows, besides: Array | None = None) -> Array:
     """Return the most columns j ≥ s that follow only columns below s in their rows, for any s.
 
     No two of them share a row: the later one would follow the earlier.
     """
     n = rows.shape[1]
     before: Array = reduce(_predecessors, np.maximum, rows, least_rows=4 * n)
+    if besides is not None:
+        before[besides] = besides
     # Column j counts for each s above its predecessor and up to j, which is all but s of these.
-    s = int((np.cumsum(np.bincount(before + 1, minlength=n)) - np.arange(n)).argmax())
+    s = int((np.cumsum(np.bincount(before + 1, minlength=n))[:n] - np.arange(n)).argmax())
     return s + np.flatnonzero(before[s:] < s)
 
 
@@ -69,12 +71,12 @@ def disjoint_columns(rows: Rows, least: int) -> Array | None:
     The indicators of one category are such a set, and usually stand side by side. If they do not,
     they are likely to be the sparsest columns.
     """
-    columns = _disjoint_in_order(rows)
+    columns = disjoint_in_order(rows)
     if len(columns) > least:
         return columns
     counts = total(_counts, rows)[0]
     order = np.argsort(counts, kind="stable")
     if counts[order[: least + 1]].sum() > rows.shape[0]:
         return None
-    columns = np.sort(order[_disjoint_in_order(select_columns(rows, order))])
+    columns = np.sort(order[disjoint_in_order(select_columns(rows, order))])
     return columns if len(columns) > least else None
