@@ -1,5 +1,6 @@
 """The `sketchla` command."""
 
+import gc
 import io
 import signal
 import sys
@@ -35,6 +36,9 @@ class _OneLineErrors(click.Group):
         # Redirected output on Windows has a legacy encoding, which lacks most letters.
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
+        # A process of its own keeps its modules to the end. Searching them for garbage takes 60 ms.
+        if not args and "args" not in options:
+            gc.freeze()
         # Treating `kill` as Ctrl-C removes the temporary files, which can be very large.
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         wording = in_shell.set(True)
