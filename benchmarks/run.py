@@ -28,6 +28,7 @@ import lowrank  # noqa: E402
 import quality  # noqa: E402
 import regress  # noqa: E402
 import regression  # noqa: E402
+import ridge  # noqa: E402
 import survey  # noqa: E402
 import sweep  # noqa: E402
 import targets  # noqa: E402
@@ -54,6 +55,7 @@ SUITES = {
         *(columns.tall_qr, columns.column_selection),
         *(traces.logdet, traces.operator_solve),
         *(regression.indicators, regression.ten_million),
+        *(ridge.ridge_paths, ridge.ridge_text, ridge.intercepts),
         *(quality.distortion, quality.guarantees),
         *(decomposition_estimators.small_estimators, decomposition_estimators.large_estimators),
     ]

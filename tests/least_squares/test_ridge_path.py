@@ -10,7 +10,7 @@ from reference import conditioned, relative_error
 from scipy import sparse
 
 import sketchla as sla
-from sketchla.least_squares.ridge_path import high_leverage, krylov, plan, validation
+from sketchla.least_squares.ridge_path import high_leverage, krylov, leave_one_out, plan, validation
 
 RIDGES = [10.0, 0.0, 1e-3, 0.5]
 TINY_RIDGES = [0.0, 1e-14, 1e-9, 1e-5, 1.0]
@@ -168,6 +168,19 @@ def test_large_problems_at_any_condition(cond):
         assert relative_error(path.x[index], (shares / s * (b @ u)) @ vh) < 1e-13 * max(left, 1)
     assert path.backward_error < 1e-15
     assert (path.method == "gram") == (cond < 1e7)
+
+
+@pytest.mark.parametrize(("cond", "scale"), [(3, 1), (30, 1), (1e4, 1), (3, 1e40)])
+def test_single_precision_leaves_the_scores_exact(cond, scale, monkeypatch):
+    rng = np.random.default_rng(0)
+    A, b = conditioned(20_000, 40, cond, rng) * scale, rng.standard_normal(20_000)
+    A[:3] *= 30
+    ridges = np.multiply([0, 10, 1e4], scale**2)
+    double = sla.ridge_path(A, b, ridges, intercept=True).scores
+    monkeypatch.setattr(leave_one_out, "single_pays", lambda _: True)
+    scores = sla.ridge_path(A, b, ridges, intercept=True).scores
+    np.testing.assert_allclose(scores, double, 1e-10)
+    assert (scores != double).any() == (cond < 100 and scale == 1)
 
 
 @pytest.mark.parametrize("shape", [(20, 3), (6, 9)])

@@ -8,6 +8,17 @@ from sketchla.rows import Rows
 _TINY = 1 << 16
 # The most entries in a working copy, which is 512 MB.
 _WORKING_COPY = 1 << 26
+# The mean of one row in this many is within 16 deviations of the true one, whatever the rows hold,
+# and typically within a thirtieth of one once there are this many rows in the sample.
+_CENTRE_SPACING, _LEAST_CENTRE_ROWS = 256, 1024
+
+
+def centre_sample_size(rows: Rows, weights: Rows | None = None) -> int | None:
+    """Return how many rows to take the centres from, or None if a pass over all costs as little."""
+    count = max(rows.shape[0] // _CENTRE_SPACING, _LEAST_CENTRE_ROWS)
+    at_hand = rows.is_large and not (rows.is_sparse or rows.slow_to_read or rows.on_device)
+    at_hand = at_hand and not (weights and weights.slow_to_read)
+    return count if at_hand and 16 * count < rows.shape[0] else None
 
 
 def is_worth_copying(view: Rows) -> bool:

@@ -8,9 +8,13 @@ from sketchla._types import Array, double
 from sketchla.design.centres import Moments
 from sketchla.design.design import Design
 from sketchla.design.model import Model, all_weights_zero, root_weights
-from sketchla.design.plan import is_worth_copying
+from sketchla.design.plan import centre_sample_size, is_worth_copying
 from sketchla.kernels.block import Block
-from sketchla.rows import Rows, View, collect, in_memory, reduce
+from sketchla.rows import Rows, View, collect, gather, in_memory, reduce
+from sketchla.rows.gather import spread_sample
+
+# A sample whose mean weight is below this share of the largest may have missed the rows that count.
+_TYPICAL_WEIGHT = 0.01
 
 
 def _weigh(shift: Array | None, ones: bool, a: Block, weights: Block | None = None) -> Block:
@@ -35,12 +39,23 @@ def column_shift(model: Model, rows: Rows) -> Array | None:
     return np.where(2 * moments.counts > rows.shape[0], moments.centres(), 0)
 
 
+def _sampled_shift(model: Model) -> Array | None:
+    """Return the same from a sample of A's rows, if that spares a pass."""
+    sources = model.with_weights(model.a)
+    count = centre_sample_size(*sources) if model.intercept else None
+    if count is None:
+        return None
+    moments = Moments.of(*gather(spread_sample(model.a.shape[0], count), *sources))
+    typical = moments.weight > _TYPICAL_WEIGHT * count * model.largest_weight
+    return moments.centres() if typical else None
+
+
 def _weighted(model: Model, rows: Rows, shift: Array | None, *, ones: bool) -> Rows:
     if shift is None and not model.weights:
         return rows
     build = partial(_weigh, shift, ones)
-    columns = rows.shape[1] + ones
-    return copied_if_cheaper(View(build, model.with_weights(rows), columns, double(rows.dtype)))
+    sources, columns = model.with_weights(rows), rows.shape[1] + ones
+    return copied_if_cheaper(View(build, sources, columns, double(rows.dtype), adjusts=True))
 
 
 def copied_if_cheaper(view: Rows) -> Rows:
@@ -56,6 +71,7 @@ def copied_if_cheaper(view: Rows) -> Rows:
 
 def tall_design(model: Model, shift: Array | None = None) -> Design:
     """Describe the model's matrix. Pass the shift of an earlier design to reuse its factor."""
+    shift = _sampled_shift(model) if shift is None else shift
     shift = column_shift(model, model.a) if shift is None else shift
     return Design.of(_weighted(model, model.a, shift, ones=model.intercept), model, shift)
 

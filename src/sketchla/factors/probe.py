@@ -7,8 +7,8 @@ import numpy as np
 from sketchla._types import DType, is_single
 from sketchla.design.design import Design
 from sketchla.factors.cholesky import DOUBLE_LIMITS, SINGLE_LIMITS, cholesky, scale_gram
-from sketchla.kernels.hashing import hashes
 from sketchla.rows import gather, in_memory
+from sketchla.rows.gather import spread_sample
 from sketchla.rows.summaries import gram_matrix
 
 
@@ -29,10 +29,8 @@ def probe_condition(design: Design, dtype: DType) -> Guess:
     """Estimate it from about 1.5n rows, one from each equal stretch of the matrix."""
     m, n = design.rows.shape
     count = min(m, 3 * n // 2 + 30)
-    edges = np.arange(count + 1) * m // count
-    jitter = hashes(0, np.arange(count)) % np.diff(edges).astype(np.uint64)
     scaling = np.ones(count), dtype
-    block = gather(edges[:-1] + jitter.astype(np.intp), design.rows, scalings=[scaling])[0]
+    block = gather(spread_sample(m, count), design.rows, scalings=[scaling])[0]
     gram = gram_matrix(in_memory(block), dtype=dtype)[0]
     squares = gram.diagonal().real * 1.0
     if design.penalty is not None:

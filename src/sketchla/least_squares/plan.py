@@ -203,7 +203,7 @@ def _factorizations(
     if method == "gram" or (auto and guess.cond != math.inf):
         if guess.cond and guess.is_below(_SINGLE_UP_TO):
             digits = -math.log10(min(1e-9 * guess.cond**2 + 1e-7, 0.5))
-            steps = max(2, (7 if is_single(rows.dtype) else 15) / digits)
+            steps = max(2, (7 if is_single(problem.model.a.dtype) else 15) / digits)
             seconds = costs.gram(single=True) + steps * costs.residual
             timed += [(Gram(single=True), seconds)] * (seconds < gram)
         if rows.is_sparse and not problem.model.is_wide and _has_faint_ridge(problem):

@@ -103,8 +103,8 @@ def ridge_coefficients(
     x = np.atleast_3d(path.x.numpy(force=True) if hasattr(path.x, "numpy") else path.x).real
     if target >= x.shape[2]:
         raise ValueError(f"target is {target}; give one from 0 to {x.shape[2] - 1}")
-    names = range(x.shape[1]) if labels is None else list(labels)
-    if len(names) != x.shape[1]:
+    names = None if labels is None else list(labels)
+    if names is not None and len(names) != x.shape[1]:
         raise ValueError(
             f"labels has {len(names)} entries; give one for each of {x.shape[1]} columns"
         )
@@ -114,7 +114,7 @@ def ridge_coefficients(
         ax.plot(ridges, x[:, others], color="0.75", linewidth=0.7)
     for column in largest[:top]:
         # Matplotlib would leave a name that starts with an underscore out of the legend.
-        name = short_label(names[column])
+        name = f"column {column}" if names is None else short_label(names[column])
         ax.plot(ridges, x[:, column], marker=".", label=" " * name.startswith("_") + name)
-    plain_legend(ax)
+    plain_legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
     return ax

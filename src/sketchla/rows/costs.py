@@ -13,6 +13,8 @@ _HALF_SPEED_CHOLESKY = 1000
 _SPARSE_SLOWDOWN = 16
 # How much longer a read takes when each block must first be converted or weighted.
 _COPY_SLOWDOWN = 4
+# The same where the kernels do that as they load the entries.
+_ADJUSTED_SLOWDOWN = 1.25
 # A sketch of this many float64 entries stays in a core's cache.
 _CACHED_ENTRIES = 1 << 17
 
@@ -36,6 +38,9 @@ class Costs:
         rows, prices = self.rows, self.prices
         size = rows.entries * (rows.dtype.itemsize + 4 * rows.is_sparse)
         in_memory = prices.bandwidth / (1 if rows.is_zero_copy else _COPY_SLOWDOWN)
+        if rows.is_adjusted_on_load:
+            size = rows.entries * rows.leaves()[0].dtype.itemsize
+            in_memory = prices.bandwidth / _ADJUSTED_SLOWDOWN
         return (
             size / (prices.slow_bandwidth if rows.slow_to_read else in_memory)
             + prices.pass_overhead

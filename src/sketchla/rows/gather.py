@@ -10,6 +10,7 @@ from sketchla._types import Array, DType
 from sketchla.kernels.block import Block
 from sketchla.kernels.dense.compiled import CompiledDenseBlock
 from sketchla.kernels.fallback import first_that_runs
+from sketchla.kernels.hashing import hashes
 from sketchla.rows import fold, threads
 from sketchla.rows.passes import collect
 from sketchla.rows.source import ArrayRows, Rows
@@ -62,6 +63,14 @@ def _gather_compiled(rows: Array, whole: CompiledDenseBlock, scaling: Scaling | 
 
     run_tasks(work, parts, workers)
     return CompiledDenseBlock(out)
+
+
+def spread_sample(m: int, count: int) -> Array:
+    """Return a row from each of `count` equal stretches of m rows: the same in every call."""
+    edges = np.arange(count + 1) * m // count
+    jitter = hashes(0, np.arange(count)) % np.diff(edges).astype(np.uint64)
+    rows: Array = edges[:-1] + jitter.astype(np.intp)
+    return rows
 
 
 def gather(rows: Array, *sources: Rows, scalings: Sequence[Scaling] | None = None) -> list[Block]:

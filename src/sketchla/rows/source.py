@@ -73,6 +73,8 @@ class Rows(ABC):
     reads_ahead = False
     #: Whether blocks are views, so that a long one costs no memory.
     is_zero_copy = False
+    #: Whether this is a view whose shift and weights the kernels apply as they load the entries.
+    is_adjusted_on_load = False
     #: The PyTorch device on which results belong, if any.
     device: Any = None
     #: Whether the primitives run on that device rather than on the processor's threads.

@@ -12,7 +12,10 @@ from sketchla.rows.source import Rows
 
 
 class View(Rows):
-    """Rows that `build` computes from the same rows of other sources. `build` must pickle."""
+    """Rows that `build` computes from the same rows of other sources. `build` must pickle.
+
+    `adjusts` promises that it returns `Block.adjusted` of the first source's block.
+    """
 
     def __init__(
         self,
@@ -22,12 +25,15 @@ class View(Rows):
         dtype: DType,
         *,
         dense: bool = False,
+        adjusts: bool = False,
     ) -> None:
         first = parents[0]
         self.build, self.parents = build, tuple(parents)
         self.name, self.shape, self.dtype = first.name, (first.shape[0], columns), dtype
         self.device, self.on_device, self.on_gpu = first.device, first.on_device, first.on_gpu
         self.is_sparse = first.is_sparse and not dense
+        plain = first.is_large and not (first.is_sparse or first.on_device or dtype.kind == "c")
+        self.is_adjusted_on_load = adjusts and first.is_zero_copy and plain
         self.slow_to_read = any(parent.slow_to_read for parent in parents)
         self._entries = first.entries + first.shape[0] * max(0, columns - first.shape[1])
 

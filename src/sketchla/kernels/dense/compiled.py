@@ -262,15 +262,18 @@ class CompiledDenseBlock(DenseBlock):
         b.flags.writeable = False  # one compiled version, with or without a right-hand side
         operands = b, np.ascontiguousarray(xt), run, high, low, squares
         tile = np.zeros((1, (256 if n < 8 else 512) + 8))
-        if not self.adjustment.is_plain:
+        adjusted = None if self.adjustment.is_plain else self.adjustment.of(a)
+        if adjusted is None and self.by_columns:
+            loops.residual_by_columns(a.T, *operands, tile)
+        elif adjusted is None:
+            loops.residual_by_rows(a, *operands, None, None)
+        elif not (adjusted.by_columns or adjusted.offsets.any()):
+            factors = adjusted.factors if adjusted.step else None
+            loops.residual_by_rows(a, *operands, adjusted.shift, factors)
+        else:
             from sketchla.kernels.dense.packing import adjusted_residual
 
-            adjusted = self.adjustment.of(a)
             # Whole runs of each loop; columns are read quickly only in long pieces.
             shape = (n, 512 * max(1, 64 // n) + 8) if adjusted.by_columns else (64, run.shape[1])
             adjusted_residual(adjusted, *operands, tile, fused.aligned(FLOAT64, *shape))
-        elif self.by_columns:
-            loops.residual_by_columns(a.T, *operands, tile)
-        else:
-            loops.residual_by_rows(a, *operands)
         return (high + low)[:, :n].T, squares

@@ -5,6 +5,8 @@ Fortran order arrives transposed, as `at`.
 Each loop runs over whole vectors and then once over the masked tail.
 """
 
+from typing import Any
+
 import numpy as np
 
 from sketchla._types import Array
@@ -32,28 +34,45 @@ _at = np.uint64
 
 
 @inline
-def _dot4(a: Array, i: int, last: int, v: Array, c: int) -> tuple[float, float, float, float]:
-    """Dot v[c] with four rows of a from i on; rows past `last` repeat it."""
+def _entries(a: Array, i: int, j: int, count: int, shift: Array | None) -> Any:
+    """Load a[i, j:j + count], less any shift. Numba compiles each case apart, so None is free."""
+    if shift is None:
+        return load(a, i, j, count)
+    return subtract(load(a, i, j, count), load(shift, 0, j, LANES))
+
+
+@inline
+def _dot4(
+    a: Array, shift: Array | None, i: int, last: int, v: Array, c: int, count: int
+) -> tuple[float, float, float, float]:
+    """Dot v[c, :count] with four rows of a − shift from i on; rows past `last` repeat it."""
     n = a.shape[1]
     whole = n - n % LANES
     i1, i2, i3 = min(i + 1, last), min(i + 2, last), min(i + 3, last)
-    w = load(v, c, whole, n - whole)
-    s0 = multiply(load(a, i, whole, n - whole), w)
-    s1 = multiply(load(a, i1, whole, n - whole), w)
-    s2 = multiply(load(a, i2, whole, n - whole), w)
-    s3 = multiply(load(a, i3, whole, n - whole), w)
+    w = load(v, c, whole, count - whole)
+    s0 = multiply(_entries(a, i, whole, n - whole, shift), w)
+    s1 = multiply(_entries(a, i1, whole, n - whole, shift), w)
+    s2 = multiply(_entries(a, i2, whole, n - whole, shift), w)
+    s3 = multiply(_entries(a, i3, whole, n - whole, shift), w)
     for j in range(0, whole, LANES):
         w = load(v, c, j, LANES)
-        s0 = fma(load(a, i, j, LANES), w, s0)
-        s1 = fma(load(a, i1, j, LANES), w, s1)
-        s2 = fma(load(a, i2, j, LANES), w, s2)
-        s3 = fma(load(a, i3, j, LANES), w, s3)
+        s0 = fma(_entries(a, i, j, LANES, shift), w, s0)
+        s1 = fma(_entries(a, i1, j, LANES, shift), w, s1)
+        s2 = fma(_entries(a, i2, j, LANES, shift), w, s2)
+        s3 = fma(_entries(a, i3, j, LANES, shift), w, s3)
     return total(s0), total(s1), total(s2), total(s3)
 
 
 @inline
 def _axpy4(
-    a: Array, i: int, last: int, w: tuple[float, ...], out: Array, c: int, ahead: int
+    a: Array,
+    shift: Array | None,
+    i: int,
+    last: int,
+    w: tuple[float, ...],
+    out: Array,
+    c: int,
+    ahead: int,
 ) -> None:
     """out[c] += w · four rows of a from i on, while the rows `ahead` of them are fetched."""
     n = a.shape[1]
@@ -64,14 +83,18 @@ def _axpy4(
     for j in range(0, whole, LANES):
         for row in range(4):
             prefetch(a, i + ahead + row, j)
-        v = fma(load(a, i, j, LANES), w0, multiply(load(a, i1, j, LANES), w1))
-        v = fma(load(a, i2, j, LANES), w2, fma(load(a, i3, j, LANES), w3, v))
+        v = fma(_entries(a, i, j, LANES, shift), w0, multiply(_entries(a, i1, j, LANES, shift), w1))
+        v = fma(_entries(a, i2, j, LANES, shift), w2, fma(_entries(a, i3, j, LANES, shift), w3, v))
         store(out, c, j, LANES, add(load(out, c, j, LANES), v))
     rest = n - whole
     prefetch(a, i + ahead, whole)
     prefetch(a, i + ahead + 2, whole)
-    v = fma(load(a, i, whole, rest), w0, multiply(load(a, i1, whole, rest), w1))
-    v = fma(load(a, i2, whole, rest), w2, fma(load(a, i3, whole, rest), w3, v))
+    v = fma(
+        _entries(a, i, whole, rest, shift), w0, multiply(_entries(a, i1, whole, rest, shift), w1)
+    )
+    v = fma(
+        _entries(a, i2, whole, rest, shift), w2, fma(_entries(a, i3, whole, rest, shift), w3, v)
+    )
     # `out` is padded to whole vectors: a masked store would stall the next load.
     store(out, c, whole, LANES, add(load(out, c, whole, LANES), v))
 
@@ -92,26 +115,40 @@ def flush(run: Array, high: Array, low: Array) -> None:
 
 @kernel
 def residual_by_rows(
-    a: Array, b: Array, x: Array, run: Array, high: Array, low: Array, squares: Array
+    a: Array,
+    b: Array,
+    x: Array,
+    run: Array,
+    high: Array,
+    low: Array,
+    squares: Array,
+    shift: Array | None,
+    factors: Array | None,
 ) -> None:
     """high[c] + low[c] = aᵀr and squares[c] = ‖r‖², for r = b[:, c] − a·x[c], in one read.
 
-    An x without columns stands for zeros.
+    An x without columns stands for zeros. The shift and the factors are those of `Adjusted`.
     """
     m, n = a.shape
     last = m - 1
     ahead = 4 * (1 + 128 // max(n, 1))
+    f0 = f1 = f2 = f3 = 1.0
     for start in range(0, m, _RUN):
         for c in range(x.shape[0]):
             run_squares = 0.0
             for i in range(start, min(start + _RUN, m), 4):
-                d0, d1, d2, d3 = _dot4(a, i, last, x, c) if x.size else (0.0, 0.0, 0.0, 0.0)
-                r0 = b[i, c] - d0
-                r1 = b[i + 1, c] - d1 if i + 1 < m else 0.0
-                r2 = b[i + 2, c] - d2 if i + 2 < m else 0.0
-                r3 = b[i + 3, c] - d3 if i + 3 < m else 0.0
+                d0, d1, d2, d3 = (
+                    _dot4(a, shift, i, last, x, c, x.shape[1]) if x.size else (0.0, 0.0, 0.0, 0.0)
+                )
+                if factors is not None:
+                    f0, f1 = factors[0, i], factors[0, i + 1]
+                    f2, f3 = factors[0, i + 2], factors[0, i + 3]
+                r0 = b[i, c] - f0 * d0
+                r1 = b[i + 1, c] - f1 * d1 if i + 1 < m else 0.0
+                r2 = b[i + 2, c] - f2 * d2 if i + 2 < m else 0.0
+                r3 = b[i + 3, c] - f3 * d3 if i + 3 < m else 0.0
                 run_squares += (r0 * r0 + r1 * r1) + (r2 * r2 + r3 * r3)
-                _axpy4(a, i, last, (r0, r1, r2, r3), run, c, ahead)
+                _axpy4(a, shift, i, last, (f0 * r0, f1 * r1, f2 * r2, f3 * r3), run, c, ahead)
             squares[c] += run_squares
         flush(run, high, low)
 
@@ -132,10 +169,11 @@ def residual_by_columns(
                 r[0, i] = b[start + i, c]
             for j in range(0, x.shape[1], 4):
                 w = x[c, j], x[c, min(j + 1, last)], x[c, min(j + 2, last)], x[c, min(j + 3, last)]
-                _axpy4(part, j, last, (-w[0], -w[1], -w[2], -w[3]), r, 0, 4)
-            squares[c] += _dot4(r[:, :rows], 0, 0, r, 0)[0]
+                _axpy4(part, None, j, last, (-w[0], -w[1], -w[2], -w[3]), r, 0, 4)
+            squares[c] += _dot4(r[:, :rows], None, 0, 0, r, 0, rows)[0]
             for j in range(0, n, 4):
-                run[c, j], run[c, j + 1], run[c, j + 2], run[c, j + 3] = _dot4(part, j, last, r, 0)
+                dots = _dot4(part, None, j, last, r, 0, rows)
+                run[c, j], run[c, j + 1], run[c, j + 2], run[c, j + 3] = dots
         flush(run, high, low)
 
 

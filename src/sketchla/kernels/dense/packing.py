@@ -95,4 +95,4 @@ def adjusted_residual(
         if a.by_columns:
             residual_by_columns(copy[:, :rows], b[start:], x, run, high, low, squares, r)
         else:
-            residual_by_rows(copy[:rows, :n], b[start:], x, run, high, low, squares)
+            residual_by_rows(copy[:rows, :n], b[start:], x, run, high, low, squares, None, None)

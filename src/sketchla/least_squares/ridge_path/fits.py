@@ -97,7 +97,8 @@ def reweighted(targets: Targets, weights: Array | None) -> Targets:
     """Return the same targets, for a model with other weights if any are given."""
     if weights is None:
         return targets
-    model = targets.model._replace(weights=in_memory(weights[:, None], "weights"))
+    rows = in_memory(weights[:, None], "weights")
+    model = targets.model._replace(weights=rows, largest_weight=float(weights.max()))
     return Targets(targets.rows, model, targets.dtype)
 
 

@@ -55,7 +55,8 @@ class _DualSystem(WideSystem):
         self.column_norms = np.sqrt(np.maximum(squares, 0))
         # The squared singular values of unit-norm columns add up to their number.
         self.norm = reference_norm((np.count_nonzero(squares) / b.shape[1]) ** 0.5, model.a)
-        self.aim, self.limit = target_errors(targets.dtype, self.norm, 1 / FAINT_RIDGE)
+        self.limit = target_errors(targets.dtype, self.norm, 1 / FAINT_RIDGE)[1]
+        self.aim = self.limit / 2
 
     def measure(self) -> None:
         self.fitted = self.copies.operator.times(self.x.T).T
