@@ -1,5 +1,6 @@
 """`ridge_path` against refits, and against the same formulas in 400-digit arithmetic."""
 
+import os
 import pickle
 
 import mpmath
@@ -12,6 +13,7 @@ from scipy import sparse
 import sketchla as sla
 from sketchla.least_squares.ridge_path import high_leverage, krylov, leave_one_out, plan, validation
 
+CASES = int(os.environ.get("SKETCHLA_CASES", 30))
 RIDGES = [10.0, 0.0, 1e-3, 0.5]
 TINY_RIDGES = [0.0, 1e-14, 1e-9, 1e-5, 1.0]
 
@@ -134,12 +136,34 @@ def test_leverage_near_one_and_tiny_ridges(name, intercept):
             assert errors[0] < max(100 * errors[1], 1e-9)
 
 
+@pytest.mark.parametrize("seed", [1, 9, 133, 241, *range(1000, 1000 + CASES)])
+def test_random_small_problems(seed):
+    """Small integers make exact dependencies common, and powers of two keep them exact."""
+    rng = np.random.default_rng(seed)
+    m, n, intercept = rng.integers(2, 13), rng.integers(1, 9), bool(seed % 2)
+    A = rng.integers(-2, 3, (m, n)) * (rng.random((m, n)) < rng.choice([0.3, 1])) * 1.0
+    if rng.random() < 0.3:
+        A += rng.standard_normal((m, n))
+    if rng.random() < 0.3:
+        A[:, -1] = A[:, 0]
+    if rng.random() < 0.3:
+        A[-1] = A[0]
+    if rng.random() < 0.4:
+        A *= 2.0 ** rng.integers(-25, 25, n)
+    w = 4.0 ** rng.integers(-10, 10, m) if rng.random() < 0.3 else np.ones(m)
+    if m > 3 and rng.random() < 0.3:
+        w[1] = 0
+    b, ridges = rng.standard_normal(m), [0, 1e-12, 1e-6, 1, 1e6][rng.integers(0, 3) :]
+    path = sla.ridge_path(A, b, ridges, weights=w, intercept=intercept)
+    np.testing.assert_allclose(path.scores, exact_path(A, b, w, ridges, intercept)[1], 1e-7)
+
+
 def test_the_rows_of_small_categories_are_not_refitted(monkeypatch):
     rng = np.random.default_rng(0)
     codes = np.concatenate([np.arange(210), rng.integers(150, 210, 300)])
     A = sparse.hstack([sparse.eye_array(210).tocsr()[codes], rng.standard_normal((510, 2))]).tocsr()
     b = rng.standard_normal((510, 1))
-    monkeypatch.setattr(high_leverage, "fit_one_by_one", None)
+    monkeypatch.setattr(high_leverage, "refitted_errors", None)
     path = sla.ridge_path(A, b, [0, 1e-12, 1e-7], intercept=True)
     np.testing.assert_allclose(path.scores, path.scores[0], 1e-6)
     # A row alone in its category is predicted by the mean effect of the other categories.

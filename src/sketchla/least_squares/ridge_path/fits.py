@@ -23,6 +23,8 @@ from sketchla.rows import collect, in_memory, per_row
 
 #: What `run_plan` tells the user if every method fails.
 FAILURE = "cannot fit the ridge path of A", "rescale its columns or raise the smallest ridge"
+#: The most that an estimate of its rounding may be of one row's held-out error.
+ROW_TOLERANCE = 1e-8
 
 
 class Fits(NamedTuple):
@@ -123,3 +125,16 @@ def errors_on(weights: Array, targets: Targets, fits: Fits, *, keep: bool) -> He
         *collect(partial(_block_errors, fits, keep), *sources, **hints), strict=True
     )
     return HeldOut(np.hypot.reduce(norms), np.concatenate(errors) if keep else None)
+
+
+def refitted_errors(targets: Targets, rows: Array, ridges: Array) -> Array:
+    """Leave out each row under its ridge and fit again. Return its error for each target."""
+    weights, found = row_weights(targets.model), []
+    for row, ridge in zip(rows, ridges, strict=True):
+        is_out = np.arange(len(weights)) == row
+        others = reweighted(targets, weights * ~is_out)
+        fits = fit_one_by_one(others.model, others, ridge[None])
+        errors = errors_on(weights * is_out, targets, fits, keep=True).errors
+        assert errors is not None
+        found.append(errors[row])
+    return np.array(found)

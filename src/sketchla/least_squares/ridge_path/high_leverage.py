@@ -16,26 +16,22 @@ import numpy as np
 from scipy import sparse
 
 from sketchla._cached import cached
-from sketchla._types import EPS, FLOAT64, Array, double
+from sketchla._types import EPS, FLOAT64, Array
 from sketchla.design.design import Design
 from sketchla.design.model import Model, root_weights
 from sketchla.kernels.block import Block, squared_norms
 from sketchla.least_squares.problem import Problem, Targets
 from sketchla.least_squares.ridge_path.fits import (
+    ROW_TOLERANCE,
     batches,
-    errors_on,
-    fit_one_by_one,
+    refitted_errors,
     residuals,
-    reweighted,
-    row_weights,
 )
 from sketchla.least_squares.ridge_path.tall import Band, PathSystem
 from sketchla.rows import accumulate, as_rows
 
 # Down to this 1 − h, the first formula has nine digits even for a pivotal row.
 _CLEAR = 1e-6
-# Below it, the root of 1 − h must be this share of ‖z‖ to have eight digits above its rounding.
-_RESOLVED = 1e-8
 # An entry of z is rounding if it is below this many eps times its sensitivity.
 _NOISE = 16
 # A variance that is found as a difference of sums is zero below this share of their terms.
@@ -117,9 +113,10 @@ class HighLeverage:
     def errors(self, pairs: Pairs) -> Array:
         """Return a row for each pair, with the error of each target."""
         found = np.full((len(pairs.rows), self.k), np.nan, self.x.dtype)
-        candidates = np.unique(pairs.rows[pairs.complements < _CLEAR])
+        unclear = pairs.complements < _CLEAR
+        candidates = np.unique(pairs.rows[unclear])
         for batch in batches(len(candidates)):
-            own = np.flatnonzero(np.isin(pairs.rows, rows := candidates[batch]))
+            own = np.flatnonzero(np.isin(pairs.rows, rows := candidates[batch]) & unclear)
             errors = self._if_pivotal(rows)
             found[own] = errors[np.searchsorted(rows, pairs.rows[own]), pairs.ridges[own]]
         for formula in self._by_regression, self._by_refitting:
@@ -147,10 +144,17 @@ class HighLeverage:
         z = (z / np.abs(z).max(axis=0) * weights).conj()
         right *= (bare.norms / bare.units * self.design.units / self.design.norms)[:, None]
         vectors, gains = self.band.spectrum.vectors, self.band.spectrum.gains(self.ridges)
-        below = ((z.T @ vectors) * (right.T @ vectors.conj())) @ gains
+        left, own = z.T @ vectors, right.T @ vectors.conj()
+        below = (left * own) @ gains
+        # Under a ridge that is large for some of z's columns, those sums cancel, and the
+        # rounding of x and of z(λ) in those columns counts for much.
+        sizes = np.abs(vectors)
+        terms = (np.abs(z.T) @ sizes * np.abs(own) + np.abs(right.T) @ sizes * np.abs(left)) @ gains
+        terms += np.abs(z.T) @ np.sqrt(sizes**2 @ gains)
+        usable = pivotal[:, None] & (EPS * terms <= ROW_TOLERANCE * np.abs(below))
         above = (z.T * self.design.norms) @ self.x
         errors = above.reshape(len(rows), -1, self.k) / below[:, :, None]
-        return np.where(pivotal[:, None, None], errors, np.nan)
+        return np.where(usable[:, :, None], errors, np.nan)
 
     def _by_regression(self, rows: Array, ridges: Array) -> Array:
         """Return an error for each pair and target, or NaN where 1 − h is lost in rounding."""
@@ -165,17 +169,9 @@ class HighLeverage:
         gradient = (gradient - self.x * penalty * penalty) / design.norms[:, None]
         # The row's residual is mostly rounding. The same rounding is in the gradient, and cancels.
         own = (own - z.conj().T @ gradient).reshape(len(rows), -1, self.k)[each, ridges]
-        resolved = complements >= np.minimum(_CLEAR, _RESOLVED**2 * squared_norms(z))
+        resolved = complements >= np.minimum(_CLEAR, EPS / ROW_TOLERANCE * np.sqrt(squared_norms(z)))
         return np.where(resolved[:, None], own / complements[:, None], np.nan)
 
     def _by_refitting(self, rows: Array, ridges: Array) -> Array:
-        weights = row_weights(self.problem.model)
-        found = np.empty((len(rows), self.k), double(self.x.dtype))
-        for index, (row, ridge) in enumerate(zip(rows, self.ridges[ridges], strict=True)):
-            is_out = np.arange(len(weights)) == row
-            others = reweighted(self.targets, weights * ~is_out)
-            fits = fit_one_by_one(others.model, others, ridge[None])
-            errors = errors_on(weights * is_out, self.targets, fits, keep=True).errors
-            assert errors is not None
-            found[index] = errors[row] * self.b.units
-        return found
+        errors: Array = refitted_errors(self.targets, rows, self.ridges[ridges]) * self.b.units
+        return errors

@@ -10,16 +10,15 @@ from sketchla.design.design import Design
 from sketchla.kernels import blas
 from sketchla.kernels.block import Block, squared_norms, times_power_of_two
 from sketchla.least_squares.problem import Problem, Targets
-from sketchla.least_squares.ridge_path.fits import Fits, HeldOut, residuals
+from sketchla.least_squares.ridge_path.fits import ROW_TOLERANCE, Fits, HeldOut, residuals
 from sketchla.least_squares.ridge_path.high_leverage import HighLeverage, Pairs
 from sketchla.least_squares.ridge_path.plan import single_pays
 from sketchla.least_squares.ridge_path.tall import Band
 from sketchla.rows import collect
 from sketchla.rows.summaries import laid_out_for
 
-# The most that a factor's defect may change one row's error, and the mean over the rows. Both
-# are bounds: the changes that we measure are a hundred times smaller.
-_ROW_TOLERANCE, _MEAN_TOLERANCE = 1e-8, 1e-10
+# The most that a factor's defect may change the errors, on average over the rows.
+_MEAN_TOLERANCE = 1e-10
 # Where only the scores are wanted, single precision may change one row's error by this much. That
 # rounding differs from row to row, so it moves a score by about 1e-12.
 _SINGLE_TOLERANCE = 5e-8
@@ -39,7 +38,7 @@ def allowed_defect(problem: Problem) -> float:
     A defect changes each leverage by that share at most, and their mean is n/m at most.
     """
     m, n = problem.tall.rows.shape
-    return min(_ROW_TOLERANCE, _MEAN_TOLERANCE * m / n)
+    return min(ROW_TOLERANCE, _MEAN_TOLERANCE * m / n)
 
 
 class _Errors(NamedTuple):
@@ -125,7 +124,7 @@ def leave_one_out(
     exponents = np.frexp(units)[1] - np.frexp(design.units)[1][:, None]
     x = times_power_of_two(np.asarray(fits.centred), exponents)
     # Doubting only leverages above a half limits the doubtful rows to twice the rank.
-    doubt, (m, n) = min(factor.defect / _ROW_TOLERANCE, 1), design.rows.shape
+    doubt, (m, n) = min(factor.defect / ROW_TOLERANCE, 1), design.rows.shape
     operands = _leverages(band, each_row=keep), laid_out_for(design.rows, x), doubt
     flops = 2 * (n + count * k) * (design.rows.entries / m + count)
     hints = {"least_rows": _RUN_ROWS, "row_flops": flops, "row_bytes": x[0].nbytes}

@@ -1,26 +1,40 @@
 """Fitting a whole path and scoring it, by leaving out each row or each fold."""
 
 import itertools
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from sketchla._checks import read_rng, require_memory
+from sketchla._plans import run_plan
 from sketchla._types import Array, Seed
 from sketchla.design.design import with_norms
+from sketchla.design.wide import WideDesign
 from sketchla.least_squares.problem import Problem, Targets
-from sketchla.least_squares.ridge_path.fits import Fits, HeldOut, errors_on, reweighted, row_weights
+from sketchla.least_squares.ridge_path.fits import (
+    FAILURE,
+    Fits,
+    HeldOut,
+    errors_on,
+    reweighted,
+    row_weights,
+)
 from sketchla.least_squares.ridge_path.krylov import KrylovPaths
 from sketchla.least_squares.ridge_path.leave_one_out import allowed_defect, leave_one_out
 from sketchla.least_squares.ridge_path.plan import DEFAULT_FOLDS, factor_pays
 from sketchla.least_squares.ridge_path.tall import Band, fit_band
-from sketchla.least_squares.ridge_path.wide import fit_wide_band, wide_band, wide_leave_one_out
+from sketchla.least_squares.ridge_path.wide import WideBand, band_methods, fit_wide_band
+from sketchla.least_squares.ridge_path.wide_leave_one_out import wide_leave_one_out
+from sketchla.rows.summaries import column_peaks, not_finite_in
 
 # Where a factor only preconditions, this defect still gains five digits a pass.
 _ROUGH_DEFECT = 1e-5
 # A sparse product with this many vectors takes no longer than one with two.
 _FREE_VECTORS = 8
+
+#: The fits under some ridges, and their errors if they are scored.
+_Part: TypeAlias = tuple[Fits, list[HeldOut]]
 
 
 class ScoredPath(NamedTuple):
@@ -34,26 +48,35 @@ class ScoredPath(NamedTuple):
     folds: Array | None
 
 
-def _by_factors(
-    targets: Targets, ridges: Array, *, scored: bool, keep: bool = False
-) -> tuple[Fits, list[HeldOut]]:
-    """Cover the ridges with as few factors as their range allows, which is nearly always one."""
-    problem, fits, errors = Problem(targets.model), [], []
-    b = None if problem.model.is_wide else with_norms(targets.design)
+def _tall_bands(targets: Targets, ridges: Array, scored: bool, keep: bool) -> Iterator[_Part]:
+    problem, b = Problem(targets.model), with_norms(targets.design)
     while ridges.size:
-        if b is None:
-            wide = wide_band(problem.wide, ridges)
-            fits.append(fit_wide_band(wide, problem.wide, targets))
-            if scored:
-                errors.append(wide_leave_one_out(wide, problem.wide, targets, keep=keep))
-            ridges = ridges[len(wide.spectrum.ridges) :]
-        else:
-            band = Band.of(problem, ridges, allowed_defect(problem) if scored else _ROUGH_DEFECT)
-            fits.append(fit_band(band, problem.model, targets, b))
-            if scored:
-                errors.append(leave_one_out(band, problem, targets, b, fits[-1], keep=keep))
-            ridges = ridges[len(band.spectrum.ridges) :]
-    return Fits.join(fits), errors
+        band = Band.of(problem, ridges, allowed_defect(problem) if scored else _ROUGH_DEFECT)
+        fits = fit_band(band, problem.model, targets, b)
+        yield fits, [leave_one_out(band, problem, targets, b, fits, keep=keep)] if scored else []
+        ridges = ridges[len(band.spectrum.ridges) :]
+
+
+def _wide_bands(targets: Targets, ridges: Array, scored: bool, keep: bool) -> Iterator[_Part]:
+    wide = WideDesign(targets.model)
+    if not np.isfinite(column_peaks(targets.rows)).all():
+        raise not_finite_in(targets.given)
+
+    def attempt(method: Callable[[WideDesign, Array], WideBand]) -> tuple[WideBand, list[HeldOut]]:
+        band = method(wide, ridges)
+        return band, [wide_leave_one_out(band, wide, targets, keep=keep)] if scored else []
+
+    while ridges.size:
+        band, errors = run_plan(band_methods(ridges), attempt, *FAILURE)
+        yield fit_wide_band(band, wide, targets), errors
+        ridges = ridges[len(band.spectrum.ridges) :]
+
+
+def _by_factors(targets: Targets, ridges: Array, *, scored: bool, keep: bool = False) -> _Part:
+    """Cover the ridges with as few factors as their range allows, which is nearly always one."""
+    bands = _wide_bands if targets.model.is_wide else _tall_bands
+    fits, errors = zip(*bands(targets, ridges, scored, keep), strict=True)
+    return Fits.join(fits), list(itertools.chain(*errors))
 
 
 def fit_paths(

@@ -1,9 +1,9 @@
 """The ridge path of a wide matrix, from the spectrum of its adjoint.
 
-With M = AAᴴ + λI and y = M⁻¹b, the solution is x = Aᴴy, and the leave-one-out error of row i is
-yᵢ over the i-th diagonal entry of M⁻¹. Nothing cancels in that, however near 1 a leverage is.
+With M = AAᴴ + λI and y = M⁻¹b, the solution is x = Aᴴy.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -11,27 +11,25 @@ import numpy as np
 from scipy import linalg
 
 from sketchla._plans import Unsuitable, run_plan
-from sketchla._types import EPS, EPS32, Array, DType, is_single
+from sketchla._types import Array, DType
 from sketchla.design.design import Design
 from sketchla.design.wide import WideDesign
 from sketchla.factors.exact import exact_factor
 from sketchla.factors.factor import Factored
 from sketchla.factors.wide import column_svd, rank_of_columns
 from sketchla.kernels import blas
-from sketchla.kernels.block import reciprocal_power_of_two, squared_norms
+from sketchla.kernels.block import reciprocal_power_of_two
 from sketchla.least_squares.problem import Targets
-from sketchla.least_squares.ridge_path.fits import FAILURE, Fits, HeldOut, batches, fit_one_by_one
+from sketchla.least_squares.ridge_path.fits import FAILURE, Fits, batches, fit_one_by_one
 from sketchla.least_squares.ridge_path.spectrum import Spectrum, decompose
 from sketchla.least_squares.wide import WideSolver, WideSystem
-from sketchla.linalg.small import adjoint_product, projected_off, safe_norms
+from sketchla.linalg.small import projected_off, safe_norms
 from sketchla.operators import RowsOperator
 from sketchla.rows.patterns import select_columns
 
 # A factor of the rows rounds each column by eps times the longest, which a higher condition could
 # magnify beyond 1e-10.
 _HIGHEST_COND = 3e5
-# An entry of a null vector is rounding if it is below this many eps times the condition.
-_NOISE = 64
 
 
 class WideBand(NamedTuple):
@@ -77,12 +75,11 @@ def _by_graded_svd(wide: WideDesign, ridges: Array) -> WideBand:
     return WideBand(Spectrum(vectors / values, 1 / values, 0.0, ridges), np.ones(m), null, svd.cond)
 
 
-def wide_band(wide: WideDesign, ridges: Array) -> WideBand:
-    """Decompose for the first ridge and as many more as that serves. The model has no ridge."""
+def band_methods(ridges: Array) -> list[Callable[[WideDesign, Array], WideBand]]:
+    """List the ways to decompose for the first ridge, and as many more as that serves."""
     # Under a tiny ridge, dependent rows look ill-conditioned. Without it they are exactly null.
     anchors = dict.fromkeys([float(ridges[0]), 0.0])
-    plan = [*(partial(_by_factor, anchor) for anchor in anchors), partial(_by_graded_svd)]
-    return run_plan(plan, lambda method: method(wide, ridges), *FAILURE)
+    return [*(partial(_by_factor, anchor) for anchor in anchors), _by_graded_svd]
 
 
 class WidePathSystem(WideSystem):
@@ -145,30 +142,3 @@ def fit_wide_band(band: WideBand, wide: WideDesign, targets: Targets) -> Fits:
         return run_plan(plan, lambda method: method(ridges[batch]), *FAILURE)
 
     return Fits.join([fit(batch) for batch in batches(len(ridges), targets.rows.shape[1])])
-
-
-def wide_leave_one_out(
-    band: WideBand, wide: WideDesign, targets: Targets, *, keep: bool
-) -> HeldOut:
-    """Return the errors under each of the band's ridges."""
-    spectrum, null = band.spectrum, band.null
-    b = wide.prepare(targets.rows.dense(wide.design.dtype))
-    vectors = spectrum.vectors * band.weights[:, None]
-    vectors /= (peak := np.abs(vectors).max(initial=0))
-    coordinates, unfitted = adjoint_product(vectors, b), b - projected_off(null, b)
-    if wide.centring:
-        vectors, null, unfitted = map(wide.centring.lengthen, (vectors, null, unfitted))
-    floors = squared_norms(null.T)[:, None]
-    eps = EPS32 if is_single(wide.model.a.dtype) else EPS * band.cond
-    dependent = floors > (_NOISE * eps) ** 2
-    gains = spectrum.gains(spectrum.ridges)
-    diagonals, parts = blas.product(np.abs(vectors) ** 2, gains), []
-    for ridge, gain, diagonal in zip(
-        spectrum.ridges, gains.T, diagonals.T[:, :, None], strict=True
-    ):
-        y, share = blas.product(vectors, gain[:, None] * coordinates), (ridge**0.5 * peak) ** 2
-        errors = np.where(
-            dependent, (unfitted + share * y) / (floors + share * diagonal), y / diagonal
-        )
-        parts.append(HeldOut(safe_norms(errors), errors if keep else None))
-    return HeldOut.join(parts)
