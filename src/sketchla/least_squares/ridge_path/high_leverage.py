@@ -146,8 +146,8 @@ class HighLeverage:
         vectors, gains = self.band.spectrum.vectors, self.band.spectrum.gains(self.ridges)
         left, own = z.T @ vectors, right.T @ vectors.conj()
         below = (left * own) @ gains
-        # Under a ridge that is large for some of z's columns, those sums cancel, and the
-        # rounding of x and of z(λ) in those columns counts for much.
+        # Under a ridge that is large for some of z's columns, those sums cancel, and
+        # the rounding of x and of z(λ) in those columns counts for much.
         sizes = np.abs(vectors)
         terms = (np.abs(z.T) @ sizes * np.abs(own) + np.abs(right.T) @ sizes * np.abs(left)) @ gains
         terms += np.abs(z.T) @ np.sqrt(sizes**2 @ gains)
