@@ -169,7 +169,8 @@ class HighLeverage:
         gradient = (gradient - self.x * penalty * penalty) / design.norms[:, None]
         # The row's residual is mostly rounding. The same rounding is in the gradient, and cancels.
         own = (own - z.conj().T @ gradient).reshape(len(rows), -1, self.k)[each, ridges]
-        resolved = complements >= np.minimum(_CLEAR, EPS / ROW_TOLERANCE * np.sqrt(squared_norms(z)))
+        least = EPS / ROW_TOLERANCE * np.sqrt(squared_norms(z))
+        resolved = complements >= np.minimum(_CLEAR, least)
         return np.where(resolved[:, None], own / complements[:, None], np.nan)
 
     def _by_refitting(self, rows: Array, ridges: Array) -> Array:
