@@ -151,6 +151,7 @@ def _fit(problem: Problem, rows: Rows, pivots: Pivots) -> Fit:
     gram, cross = map(np.asarray, accumulate(step, layouts, rows, order="F", **hints))
     norms = np.sqrt(gram.diagonal().real)
     upper, failed = blas.cholesky(scale_gram(gram, 1 / norms))
+    # Keep the columns before the first that only the sketch's rounding made independent.
     is_weak = ~(upper.diagonal().real[: failed - 1 if failed else k] > _LEAST_PIVOT)
     k = int(np.append(is_weak, True).argmax())
     upper = upper[:k, :k] * norms[:k]

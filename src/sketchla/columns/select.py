@@ -7,7 +7,7 @@ import numpy as np
 
 from sketchla._checks import ConvergenceError, flag, read_rng
 from sketchla._stored import Stored
-from sketchla._types import Array, MatrixLike, Seed
+from sketchla._types import EPS, Array, MatrixLike, Seed
 from sketchla.columns.interpolation import TIE, Fit, Problem, fit_columns, padded, read_goal
 from sketchla.kernels import blas
 from sketchla.kernels.block import squared_norms
@@ -73,6 +73,8 @@ def _selection(rows: Rows, problem: Problem, fit: Fit, k: int) -> ColumnSelectio
     coefficients[:rank] = exact
     # What rounding changes lies in the span of the columns, so it adds to the error in squares.
     rounding = squared_norms(blas.product(fit.triangle, coefficients[:rank] - exact))
+    # Each term of the product rounds too, which shows once nothing else is left.
+    rounding += EPS**2 * squared_norms(fit.triangle) @ np.abs(exact) ** 2
     coefficients[:, indices], rounding[indices] = np.eye(k), 0
     errors = np.array([problem.relative(fit.errors[min(j + 1, rank)]) for j in range(k)])
     error = problem.relative(fit.errors[-1] + rounding.sum()) if k < n else 0.0
