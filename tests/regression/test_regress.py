@@ -187,6 +187,7 @@ def test_large_integers_and_single_precision(library, absorb):
     table = LIBRARIES[library](frame)
     fit = sla.regress(table, "y", "stamp", absorb=absorb, drop_missing=True)
     assert fit.coefficients["stamp"] == pytest.approx(2)
+    assert_allclose(fit.predict(table)[1:], 2 * k[1:], atol=1e-9)
 
     celsius = (20 * RNG.random(100)).astype(np.float32)
     frame = frame.assign(
