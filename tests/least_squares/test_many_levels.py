@@ -75,8 +75,9 @@ def test_a_faint_ridge(method, dtype, ridge):
     case = panel(6000, 1500, 100, dtype, ridge=ridge)
     fit, truth = fitted(case, method), reference(case)
     check(case, fit)
-    # For the faintest ridges the perturbation bound is above 1, and would allow any x.
-    bound = 10 * 2.0**-52 * truth.bound / truth.size(truth.x) if ridge == 1e-6 else 1e-10
+    # Along the null space the perturbation bound is eps over the ridge's share of a mean column.
+    # For the faintest ridges that is above 1, and would allow any x.
+    bound = 10 * 2.0**-52 * (case.A.nnz / 1600) / ridge if ridge == 1e-6 else 1e-10
     assert relative_error(fit.x, truth.x.astype(float)) < (1e-7 if dtype == "f" else bound)
 
 
