@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint wheel-check bench
+.PHONY: demo test lint docs wheel-check bench
 
 demo: $(VENV)/.core
 	$(BIN)/sketchla demo
@@ -15,6 +15,12 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# -E reads every page afresh, since a page that has not changed can still hold a broken link.
+docs: $(VENV)/.docs
+	$(BIN)/python -m sphinx -q -E --fail-on-warning -c docs -d build/doctrees . build/site
+	cp build/site/README.html build/site/index.html
+	@echo "Open build/site/index.html"
 
 wheel-check: $(VENV)/.lint
 	bash .ci/wheel-check $(BIN)/python
@@ -31,6 +37,10 @@ $(VENV)/.core: pyproject.toml | $(BIN)/python
 
 $(VENV)/.test: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e ".[test]"
+	touch $@
+
+$(VENV)/.docs: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[docs]"
 	touch $@
 
 $(VENV)/.lint: $(VENV)/.test

@@ -355,10 +355,12 @@ def test_the_demo_reports_true_errors(monkeypatch):
     demo = importlib.import_module("sketchla.cli.demo")
     monkeypatch.setattr(demo, "PRODUCT_SHAPE", (20_000, 300))
     monkeypatch.setattr(demo, "LSTSQ_SHAPE", (2_000, 20))
+    monkeypatch.setattr(demo, "PCA_SHAPE", (1_000, 100))
     found = result("demo --seed 0")
+    assert found["pca"]["sketchla"]["error"] < 1e-6
     assert found["product"]["sketchla"]["error"] < demo.RTOL
     assert max(found["lstsq"][side]["error"] for side in ("numpy", "sketchla")) < 1e-13
-    assert run("demo").stdout.count("NumPy") == 2
+    assert run("demo").stdout.count("NumPy") == 3
 
 
 def test_the_examples_in_the_docs_print_what_they_show():

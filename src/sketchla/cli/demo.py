@@ -13,6 +13,8 @@ from sketchla.cli import options, report
 
 PRODUCT_SHAPE = 100_000, 1_000
 LSTSQ_SHAPE = 300_000, 200
+PCA_SHAPE = 20_000, 2_000
+COMPONENTS = 20
 RTOL = 0.05
 
 
@@ -55,11 +57,24 @@ def _least_squares(rng: np.random.Generator) -> dict[str, Any]:
     return _comparison(f"Least squares, A {m:,} x {n:,}, to full accuracy", (theirs, ours), errors)
 
 
+def _pca(rng: np.random.Generator) -> dict[str, Any]:
+    m, n = PCA_SHAPE
+    # Variances fall as 1/j, slowly and with no gap, which is hard for an iteration.
+    x = rng.random((m, n))
+    x /= np.sqrt(np.arange(1, n + 1))
+    # For tall data the covariance matrix is several times quicker than `numpy.linalg.svd`.
+    exact, theirs = _timed(lambda: np.linalg.eigh(np.cov(x.T))[0][::-1][:COMPONENTS])
+    variances, ours = _timed(lambda: sla.pca(x, COMPONENTS, rng=rng).variances)
+    error = float(np.abs(variances / exact - 1).max())
+    task = f"PCA, X {m:,} x {n:,}, {COMPONENTS} components, against eigh of the covariance matrix"
+    return _comparison(task, (theirs, ours), [0.0, error])
+
+
 @click.command()
 @options.seed
 @options.as_json
 def demo(seed: int | None, as_json: bool) -> None:
-    """Time a product and a least-squares solve beside NumPy's, on generated data.
+    """Time a product, a least-squares solve and a PCA beside NumPy's, on generated data.
 
     \b
     Example:
@@ -68,7 +83,7 @@ def demo(seed: int | None, as_json: bool) -> None:
     rng, results = np.random.default_rng(seed), {}
     if not as_json:
         click.echo("Each time is the better of two runs; the first warms the compiled kernels.\n")
-    for name, compare in (("product", _product), ("lstsq", _least_squares)):
+    for name, compare in (("product", _product), ("lstsq", _least_squares), ("pca", _pca)):
         result = results[name] = compare(rng)
         if not as_json:
             click.echo(result["task"])
