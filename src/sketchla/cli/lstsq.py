@@ -16,6 +16,7 @@ from sketchla.cli.reduced import unscaled
 from sketchla.cli.solved import Solved
 from sketchla.least_squares.plan import METHODS
 from sketchla.least_squares.spread import KINDS
+from sketchla.regression.regress import FAMILY_NAMES
 from sketchla.rows import Rows, as_rows
 from sketchla.rows.source import only_call
 from sketchla.tables.data import Data
@@ -32,9 +33,14 @@ def _right_hand_sides(path: Path, dialect: Dialect, a: Data) -> Rows:
     return b
 
 
-def _regression_options(selection: Selection, files: regression.Files) -> list[str]:
+def _regression_options(selection: Selection, family: str, files: regression.Files) -> list[str]:
     """List the options in use that need a table of observations and a fit without a ridge."""
-    given = {"absorb": selection.absorb, "cluster": selection.cluster, **vars(files)}
+    given = {
+        "absorb": selection.absorb,
+        "cluster": selection.cluster,
+        "family": family != "gaussian",
+        **vars(files),
+    }
     return [f"--{name}" for name, value in given.items() if value]
 
 
@@ -42,6 +48,12 @@ def _regression_options(selection: Selection, files: regression.Files) -> list[s
 @click.argument("a", type=options.INPUT)
 @click.argument("b", type=options.INPUT, required=False)
 @options.regression
+@click.option(
+    "--family",
+    type=click.Choice(FAMILY_NAMES),
+    default="gaussian",
+    help="The model: linear, for labels of 0 and 1, or for counts.",
+)
 @click.option("--ridge", type=click.FloatRange(0), default=0.0, help="The penalty on |x|^2.")
 @click.option(
     "--errors",
@@ -60,6 +72,7 @@ def lstsq(
     a: Path,
     b: Path | None,
     selection: Selection,
+    family: str,
     ridge: float,
     kind: str | None,
     method: str,
@@ -85,7 +98,7 @@ def lstsq(
         raise click.UsageError("--drop-missing needs --target: two files must keep the same rows")
     if ridge and kind in KINDS:
         raise click.UsageError("--ridge biases the fit, so --errors would mislead; give only one")
-    if (needs := _regression_options(selection, files)) and (b or ridge):
+    if (needs := _regression_options(selection, family, files)) and (b or ridge):
         rival = "a second file; name a --target column" if b else "--ridge; give only one"
         raise click.UsageError(f"{needs[0]} does not go with {rival}")
     if files.effects and not selection.absorb:
@@ -101,7 +114,7 @@ def lstsq(
         if isinstance(found, Table) and not (b or ridge):
             from sketchla.regression.fit import fit_table
 
-            fitted = fit_table(found, kind or "classical", dialect, **how)
+            fitted = fit_table(found, kind or "classical", dialect, family=family, **how)
             regression.write_fit(fitted, outputs, output, plot, files)
             show = partial(regression.print_fit, fitted)
         elif needs:

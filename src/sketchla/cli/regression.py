@@ -121,6 +121,7 @@ def _as_json(fit: "Fitted") -> dict[str, Any]:
         **{name: getattr(estimates, name) for name in (*_FACTS, *_FACTS_OF_THE_SOLVE)},
         "rows_dropped": about.rows - estimates.rows_used,
         "singletons": about.singletons,
+        **{name: getattr(about, name) for name in ("family", "deviance", "uninformative")},
     }
 
 

@@ -70,6 +70,14 @@ class Responses(NamedTuple):
         return float(self.weight * self.mean.sum())
 
 
+def outside_range(family: Family, name: str, value: float, row: str) -> ValueError:
+    """Build the error for a response that the family cannot have."""
+    return ValueError(
+        f"{name} is {value:g} in row {row}, but a {family.name} model needs {family.allowed}; "
+        "recode or drop such rows"
+    )
+
+
 def _first_outside(family: Family, start: int, block: Block) -> tuple[int, float] | None:
     y = block.dense(FLOAT64)[:, 0]
     outside = np.flatnonzero((y < 0) | (y > family.highest))
@@ -97,10 +105,7 @@ def read_responses(model: Model, family: Family, y: Rows, offsets: Rows | None) 
         raise why_not_finite(f"the sum of {y.name}", *sources)
     if outside:
         row, value = next(filter(None, collect(partial(_first_outside, family), y)))
-        raise ValueError(
-            f"{y.name} is {value:g} in row {y.labels[0].describe(row)}, but a {family.name} model "
-            f"needs {family.allowed}; recode or drop such rows"
-        )
+        raise outside_range(family, y.name, value, y.labels[0].describe(row))
     if weight == 0:
         raise all_weights_zero()
     mean = sums / weight

@@ -162,6 +162,8 @@ class Sandwich:
             factor = errors.rows * per_freedom if errors.kind == "HC1" else 1.0
             if errors.kind == "classical":
                 known = errors.dispersion
+                if known is not None and errors.absorbed:  # pyfixest corrects even a known variance
+                    known = known * ((errors.rows - 1) * per_freedom)
                 factor = chosen.residual_squares() * per_freedom if known is None else known
         roots = np.sqrt(variances * factor) * parts.scales[columns, None] / residuals.units
         roots[parts.undetermined[columns]] = np.nan

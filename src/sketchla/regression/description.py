@@ -36,6 +36,10 @@ class Description:
     #: The library of the user's frame, and the options with which a file was read.
     library: str | None
     dialect: dict[str, Any]
+    family: str = "gaussian"
+    #: For other families: the deviance, and the rows dropped since an absorbed level predicts them.
+    deviance: float | None = None
+    uninformative: int = 0
 
     def in_order(self, values: Array) -> Array:
         """Put the values of `Estimates`, whose intercept is last, in the order of the names."""
@@ -51,26 +55,30 @@ class Description:
         return dict(zip(self.absorbed, counts, strict=True))
 
     def _facts(self, fit: Estimates) -> dict[str, str]:
-        weightless = self.rows - self.incomplete - self.singletons - fit.rows_used
+        weightless = (
+            self.rows - self.incomplete - self.singletons - self.uninformative - fit.rows_used
+        )
         reasons = {
             "with a missing value": self.incomplete,
             "alone in an absorbed level": self.singletons,
+            "in an absorbed level that has only one outcome": self.uninformative,
             "of weight zero": weightless,
         }
         why = ", ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count)
         clusters = zip(self.clusters, fit.cluster_counts, strict=False)
         by = " and ".join(f"{name} ({counted(count, 'cluster')})" for name, count in clusters)
         absorbed = self.levels_absorbed(fit).items()
-        freedom = fit.degrees_of_freedom
+        freedom, is_linear = fit.degrees_of_freedom, self.deviance is None
         more = ", ..." * (len(self.baselines) > _MOST_BASELINES)
         facts = {
             "errors": f"clustered by {by}" if by and self.errors != "none" else self.errors,
             "absorbed": ", ".join(f"{name} ({counted(k, 'level')})" for name, k in absorbed),
             "baselines": ", ".join(self.baselines[:_MOST_BASELINES]) + more,
             "weights": self.weights or "",
-            "R-squared": _number(fit.r_squared),
+            "R-squared" if is_linear else "deviance explained": _number(fit.r_squared),
             "within R-squared": _number(fit.within_r_squared),
-            "residual norm": _number(fit.residual_norm),
+            "residual norm": _number(fit.residual_norm if is_linear else None),
+            "deviance": _number(self.deviance),
             "rank": "" if fit.rank is None or self.absorbed else f"{fit.rank:,}",
             "degrees of freedom": f"{freedom:,.0f}" if np.isfinite(freedom) else "",
             "rows used": f"{fit.rows_used:,}",
@@ -102,9 +110,8 @@ class Description:
         """Return the summary around a table of coefficients."""
         if self.errors == "none":
             columns = {name: columns[name] for name in ("name", "coefficient")}
-        return Summary(
-            f"Regression of {self.target}", columns, self._facts(fit), self._findings(fit)
-        )
+        kind = "Regression" if self.deviance is None else f"{self.family.title()} regression"
+        return Summary(f"{kind} of {self.target}", columns, self._facts(fit), self._findings(fit))
 
 
 def _number(value: float | None, style: str = ".6g") -> str:

@@ -1,13 +1,21 @@
 """From a table's model to its estimates. Python and the command line both come through here."""
 
 import collections
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
-from sketchla._types import Seed
+import numpy as np
+
+from sketchla._types import Array, Seed
+from sketchla.generalized.families import FAMILIES
 from sketchla.least_squares.absorb import Categories
 from sketchla.regression.description import Description
 from sketchla.regression.estimate import estimate
 from sketchla.regression.fitted import Fitted, FittedRows
+from sketchla.regression.generalized import (
+    require_in_range,
+    without_uninformative_levels,
+    working_regression,
+)
 from sketchla.regression.terms import Terms
 from sketchla.rows import Job
 from sketchla.tables.levels import Category
@@ -19,13 +27,22 @@ from sketchla.tables.wording import in_shell, option, quoted
 _OWN_TO_A_FILE = "skip_rows", "skip_footer"
 
 
-def _without_singletons(table: Table) -> Table:
+def _used(table: Table) -> Array | None:
+    """Mark the rows that have weight, if there are weights."""
+    roles = table.roles
+    return table.spool.numbers.column(len(roles.numbers) - 1) > 0 if roles.weights else None
+
+
+def _without_singletons(table: Table, *, is_linear: bool) -> Table:
     """Drop the rows that are alone in a level now, so that no baseline is found only in those."""
     roles = table.roles
-    if not (roles.absorbed and roles.categories):
+    if not roles.absorbed or (is_linear and not roles.categories):
         return table
-    used = table.spool.numbers.column(len(roles.numbers) - 1) > 0 if roles.weights else None
-    alone = Categories([table.category(j).codes for j in roles.absorbed]).singletons(used)
+    alone = Categories([table.category(j).codes for j in roles.absorbed]).singletons(_used(table))
+    if alone.all() and not is_linear:
+        raise ValueError(
+            "no rows are left, since each is alone in a level; absorb coarser categories"
+        )
     return table if alone.all() else table.keeping(~alone)
 
 
@@ -47,12 +64,19 @@ def fit_table(
     errors: str,
     dialect: Dialect,
     *,
+    family: str = "gaussian",
     method: str = "auto",
     rng: Seed = None,
     progress: bool = False,
 ) -> Fitted:
     """Fit the model of a table that has a target. `errors` may also be "none"."""
-    incomplete, table = len(table.dropped), _without_singletons(table)
+    distribution, incomplete = FAMILIES.get(family), len(table.dropped)
+    if distribution:
+        require_in_range(table, distribution)
+    table = _without_singletons(table, is_linear=not distribution)
+    lone = len(table.dropped) - incomplete
+    if distribution and table.roles.absorbed:
+        table = without_uninformative_levels(table, distribution, _used(table))
     header, roles, data = table.header, table.roles, table.data("the features")
     names = [INTERCEPT] * bool(data.intercept) + list(data.names)
     if not (names or roles.absorbed):
@@ -65,17 +89,29 @@ def fit_table(
     _require_clusters(clusters, errors)
     assert data.target is not None
     codes = [category.codes for category in absorbed]
+    target, working = header.names[roles.target[0]], None
     with Job(progress, "regress"):
+        if distribution:
+            working = working_regression(data, target, distribution, codes, rng)
         estimates = estimate(
             data.rows,
-            data.target,
-            weights=data.weights,
+            working.y if working else data.target,
+            weights=working.weights if working else data.weights,
             absorbed=codes,
             clusters=[category.codes for category in clusters],
             errors=errors,
             intercept=bool(data.intercept),
             method=method,
             rng=rng,
+            dispersion=1.0 if working else None,
+            drop_singletons=not working,
+        )
+    if working:
+        explained = (
+            1 - working.deviance / working.null_deviance if working.null_deviance else np.nan
+        )
+        estimates = replace(
+            estimates, degrees_of_freedom=np.inf, r_squared=explained, within_r_squared=None
         )
     without_baseline = len(roles.categories) - len(data.baselines)
     terms = Terms(
@@ -87,7 +123,7 @@ def fit_table(
         [(category.name, category.levels) for category in absorbed],
     )
     description = Description(
-        target=header.names[roles.target[0]],
+        target=target,
         names=names,
         has_intercept=bool(data.intercept),
         baselines=data.baselines,
@@ -97,10 +133,13 @@ def fit_table(
         absorbed=[category.name for category in absorbed],
         rows=table.rows + len(table.dropped),
         incomplete=incomplete,
-        singletons=len(table.dropped) - incomplete + estimates.singletons,
+        singletons=lone + estimates.singletons,
         notes=data.notes,
         library=header.library,
         dialect={k: v for k, v in asdict(dialect).items() if k not in _OWN_TO_A_FILE},
+        family=family,
+        deviance=working.deviance if working else None,
+        uninformative=len(table.dropped) - incomplete - lone,
     )
-    rows = FittedRows(data.rows, codes, table.dropped, header.row_labels)
+    rows = FittedRows(data.rows, data.target, codes, table.dropped, header.row_labels)
     return Fitted(estimates, terms, description, rows)

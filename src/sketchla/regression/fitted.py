@@ -7,12 +7,14 @@ import numpy as np
 
 from sketchla._stored import State
 from sketchla._types import Array
+from sketchla.generalized.families import FAMILIES
 from sketchla.regression.description import Description
 from sketchla.regression.estimates import Estimates
 from sketchla.regression.intervals import CONFIDENCE, tests
 from sketchla.regression.summary import Summary
 from sketchla.regression.terms import Terms
 from sketchla.rows import Job, Rows
+from sketchla.rows.columns import on_host
 from sketchla.tables.read import read_table
 from sketchla.tables.settings import Dialect
 from sketchla.tables.wording import counted
@@ -28,6 +30,7 @@ class FittedRows:
     """What a fit holds of its table's rows. A pickle leaves it behind."""
 
     x: Rows
+    y: Rows
     absorbed: list[Array]
     #: The positions of the rows that the numerics never saw.
     dropped: Array
@@ -69,23 +72,35 @@ class Fitted:
             raise ValueError(f"a pickled fit holds no rows; get {wanted} before pickling")
         return self.rows
 
+    def _means(self, x: Rows, absorbed: list[Array]) -> Array:
+        predictors, family = self.estimates.predict(x, absorbed), FAMILIES.get(self.about.family)
+        return family.mean(predictors) if family else predictors
+
     def fitted_values(self, progress: bool) -> Array:
         """Return the prediction for each of the table's rows."""
         rows = self.own_rows("the fitted values")
         with Job(progress, "predict"):
-            return _lined_up(self.estimates.predict(rows.x, rows.absorbed), rows.dropped)
+            return _lined_up(self._means(rows.x, rows.absorbed), rows.dropped)
 
     def residuals(self, progress: bool) -> Array:
         """Return the residual of each of the table's rows."""
         rows = self.own_rows("the residuals")
         with Job(progress, "residuals"):
-            return _lined_up(self.estimates.residuals(), rows.dropped)
+            if self.about.family not in FAMILIES:
+                return _lined_up(self.estimates.residuals(), rows.dropped)
+            return _lined_up(
+                on_host(rows.y)[:, 0] - self._means(rows.x, rows.absorbed), rows.dropped
+            )
 
     def influence(self, progress: bool) -> dict[str, Array]:
         """Return the leverage and Cook's distance of each of the table's rows."""
         rows, fit = self.own_rows("the influence"), self.estimates
         with Job(progress, "influence"):
             measures = {"leverage": fit.leverage(), "cooks_distance": fit.cooks_distance()}
+            if self.about.family in FAMILIES:
+                # The family fixes the variance, which a linear regression estimates.
+                freedom = fit.rows_used - np.round(np.nansum(measures["leverage"]))
+                measures["cooks_distance"] *= fit.residual_norm**2 / freedom
         return {name: _lined_up(values, rows.dropped) for name, values in measures.items()}
 
     def predict(self, new: Any, options: dict[str, Any], progress: bool) -> tuple[Array, list[str]]:
@@ -96,7 +111,7 @@ class Fitted:
             return np.full(len(table.dropped), np.nan), list(table.header.notes)
         with Job(progress, "predict"):
             x, absorbed, is_known, notes = self.terms.rows_of(table, self.estimates.effects)
-            values = self.estimates.predict(x, absorbed)
+            values = self._means(x, absorbed)
         if (is_open := np.isnan(values) & is_known).any():
             first = table.positions()[is_open.argmax()] + table.header.is_file
             count = counted(int(is_open.sum()), "row")

@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from sketchla._checks import choice, flag
+from sketchla.generalized.families import FAMILIES
 from sketchla.least_squares.spread import KINDS
 from sketchla.regression.result import RegressionResult
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from sketchla.tables.settings import Selection
 
 Name = str | int
+FAMILY_NAMES = "gaussian", *FAMILIES
 
 
 def _name(value: object, argument: str) -> str:
@@ -63,12 +65,13 @@ def regress(
     weights: Name | None = None,
     errors: str = "classical",
     cluster: Name | Iterable[Name] | None = None,
+    family: str = "gaussian",
     intercept: bool = True,
     drop_missing: bool = False,
     progress: bool = False,
     **text_options: Any,
 ) -> RegressionResult:
-    """Fit a linear regression to the columns of a table.
+    """Fit a linear, logistic or Poisson regression to the columns of a table.
 
     Parameters
     ----------
@@ -85,11 +88,14 @@ def regress(
         Columns of labels whose effects are fitted but not listed, so they may have millions of
         levels. They include the intercept. Rows that are alone in a level are dropped.
     weights : str, optional
-        The column that weighs the squared residuals.
+        The column that weighs the squared residuals, or the rows' log-likelihoods.
     errors : {"classical", "HC0", "HC1", "HC2", "HC3"}
         The kind of standard error. "classical" assumes that the weighted errors have one variance.
     cluster : str or pair of str, optional
         Columns of labels by which the errors are clustered, one way or two.
+    family : {"gaussian", "logistic", "poisson"}
+        The last two are the models of `glm`. They drop each absorbed level whose target is always
+        0, or in a logistic model always 1, since it says nothing of the coefficients.
     intercept : bool
         Fit a constant term. Without one, the first of `categorical` keeps all its levels.
     drop_missing : bool
@@ -131,13 +137,14 @@ def regress(
         drop_missing=flag(drop_missing, "drop_missing"),
     )
     choice(errors, "errors", KINDS)
+    choice(family, "family", FAMILY_NAMES)
     dialect = Dialect.from_keywords(text_options)
     if text_options and not isinstance(table, str | os.PathLike):
         raise TypeError(
             f"{next(iter(text_options))}= is for files; change the frame itself instead"
         )
     found = read_table(table, "table", partial(_choose, selection), dialect, progress)
-    fitted = fit_table(found, errors, dialect, progress=progress)
+    fitted = fit_table(found, errors, dialect, family=family, progress=progress)
     for note in fitted.about.notes:
         warnings.warn(note, stacklevel=2)
     return RegressionResult(fitted)

@@ -28,12 +28,17 @@ class RegressionResult(Stored):
     baselines : list of str
         The level that each category leaves out.
     r_squared : float
+        In a logistic or Poisson model, the share of a constant's deviance that is explained.
+    deviance : float or None
+        That of a logistic or Poisson model.
     within_r_squared : float or None
         The share that the features explain of what the absorbed effects leave.
     degrees_of_freedom : float
-        Those of the t distribution behind p values and intervals.
+        Those of the t distribution behind p values and intervals. In a logistic or Poisson model
+        they are infinite, which makes it the normal distribution.
     rows_used, rows_dropped : int
-        Dropped rows lack a value, have no weight, or are alone in an absorbed level.
+        Dropped rows lack a value, have no weight, are alone in an absorbed level, or lie in one
+        that has only one outcome.
 
     Examples
     --------
@@ -55,6 +60,7 @@ class RegressionResult(Stored):
         self.nearly_undetermined = about.named(fit.nearly_undetermined)
         self.baselines, self.degrees_of_freedom = list(about.baselines), fit.degrees_of_freedom
         self.r_squared, self.within_r_squared = fit.r_squared, fit.within_r_squared
+        self.deviance = about.deviance
         self.rows_used, self.rows_dropped = fit.rows_used, about.rows - fit.rows_used
 
     def _frame(self, columns: dict[str, Any], index: Any) -> Any:
@@ -92,6 +98,8 @@ class RegressionResult(Stored):
 
     def predict(self, new: Any = None, *, progress: bool = False, **text_options: Any) -> Array:
         """Return the prediction for each row of a table, whose columns are matched by name.
+
+        In a logistic or Poisson model it is the mean: a probability, or an expected count.
 
         A row gets NaN if it lacks a value. It also does, with a warning that says why, if it has a
         level that the fit did not use, or if the data do not determine its prediction.

@@ -1,9 +1,10 @@
-"""Dense float64 views that put sources side by side, or take a run of their columns."""
+"""Float64 views that put sources side by side, or take a run of their columns."""
 
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 from sketchla._types import FLOAT64, Array
 from sketchla.kernels.block import Block
@@ -21,6 +22,18 @@ def side_by_side(sources: Sequence[Rows]) -> Rows:
     """Return the columns of one real source after those of another."""
     view = View(_joined, sources, sum(rows.shape[1] for rows in sources), FLOAT64, dense=True)
     view.stored_eps = np.concatenate([rows.rounding for rows in sources])
+    return view
+
+
+def _joined_sparse(left: Block, right: Block) -> Block:
+    parts = [left.data, sparse.csr_array(right.data)]
+    return type(left)(sparse.hstack(parts, format="csr", dtype=FLOAT64))  # type: ignore[call-arg]
+
+
+def sparse_side_by_side(left: Rows, right: Rows) -> Rows:
+    """Return the columns of a sparse source and then of any other on the host, as sparse rows."""
+    view = View(_joined_sparse, [left, right], left.shape[1] + right.shape[1], FLOAT64)
+    view.name, view.stored_eps = right.name, np.concatenate([left.rounding, right.rounding])
     return view
 
 

@@ -1,0 +1,115 @@
+"""Logistic and Poisson regression of a table.
+
+Newton's method finds the predictors. At its solution one more step, which is a weighted linear
+regression, changes nothing; so that regression has the model's coefficients, errors and leverage.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from sketchla._types import Array, Seed
+from sketchla.design.model import read_model
+from sketchla.generalized.families import Family
+from sketchla.generalized.fit import fit_glm
+from sketchla.generalized.responses import outside_range
+from sketchla.generalized.separation import Separation
+from sketchla.least_squares.absorb import Categories
+from sketchla.rows import Rows, in_memory
+from sketchla.rows.columns import on_host, sparse_side_by_side
+from sketchla.rows.patterns import select_columns
+from sketchla.rows.summaries import product_view
+from sketchla.tables.data import Data
+from sketchla.tables.table import Table
+from sketchla.tables.wording import quoted
+
+# A row that is fitted badly and has next to no curvature would get a huge working response, which
+# would round the others'. So its curvature is at least this share of its residual.
+_LEAST_CURVATURE = 1e-12
+# No curvature is taken to be below this share of the largest, so that its row still counts.
+_NEGLIGIBLE = 1e-100
+
+
+class WorkingRegression(NamedTuple):
+    """The response and the weights of that linear regression, and the model's deviances."""
+
+    y: Rows
+    weights: Rows
+    deviance: float
+    #: That of a model with only a constant.
+    null_deviance: float
+
+
+def require_in_range(table: Table, family: Family) -> None:
+    """Refuse a target that the family cannot have."""
+    y, header = table.spool.numbers.column(len(table.roles.features)), table.header
+    if (outside := np.flatnonzero((y < 0) | (y > family.highest))).size:
+        name = f"{header.path}: column {quoted(header.names[table.roles.target[0]])}"
+        row = table.positions()[outside[0]] + header.is_file
+        raise outside_range(family, name, y[outside[0]], str(row))
+
+
+def without_uninformative_levels(table: Table, family: Family, used: Array | None) -> Table:
+    """Drop the absorbed levels whose rows all have the lowest response, or all the highest.
+
+    Their effects are infinite, so their rows are fitted exactly whatever the coefficients are.
+    """
+    y = table.spool.numbers.column(len(table.roles.features))
+    codes = [table.category(j).codes for j in table.roles.absorbed]
+    kept, count = np.ones(len(y), bool), -1
+    # Where rows with successes go, a level of another category may be left with only failures.
+    while count != (count := np.count_nonzero(kept)):
+        for own in codes:
+            for end in (end for end in (0, family.highest) if end < np.inf):
+                others = kept & (y != end) & (True if used is None else used)
+                kept &= np.bincount(own, others).astype(bool)[own]
+    if not count:
+        raise ValueError(
+            f"no rows are left, since the absorbed effects alone predict "
+            f"{quoted(table.header.names[table.roles.target[0]])} perfectly; absorb coarser "
+            "categories"
+        )
+    return table.keeping(kept)
+
+
+def _with_indicators(x: Rows, weights: Rows | None, absorbed: Sequence[Array]) -> Rows:
+    """Put the levels before x. An intercept will stand for each category's commonest one."""
+    categories = Categories(absorbed)
+    commonest = categories.starts[:-1] + [
+        own.argmax() for own in categories.split(categories.sums())
+    ]
+    levels = select_columns(
+        categories.indicators(), np.delete(np.arange(categories.starts[-1]), commonest)
+    )
+    return sparse_side_by_side(levels, x.without_large_offsets(weights)[0])
+
+
+def working_regression(
+    data: Data, target: str, family: Family, absorbed: Sequence[Array], rng: Seed
+) -> WorkingRegression:
+    """Fit the model, whose `target` is that column's name."""
+    y = on_host(data.target) if data.target else np.empty((0, 1))
+    a = _with_indicators(data.rows, data.weights, absorbed) if absorbed else data.rows
+    model = read_model(a, data.weights, intercept=bool(data.intercept or absorbed))
+    try:
+        fit = fit_glm(model, family, in_memory(y, quoted(target)), None, rng, least_norm=False)
+    except Separation as error:
+        first = a.shape[1] - len(data.names)
+        names = [quoted(data.names[j - first]) for j in error.columns if j >= first]
+        names += ["an absorbed category"] * (error.columns[0] < first)
+        raise replace(error, names=names, penalty="") from None
+    eta, y = on_host(product_view(fit.objective.rows, fit.centred)), y[:, 0]
+    weights = on_host(data.weights)[:, 0] if data.weights else np.ones(len(y))
+    eta[weights == 0] = 0
+    _, residual, curvature = family.terms(eta, y)
+    curvature = np.maximum(curvature, _LEAST_CURVATURE * np.abs(residual))
+    curvature = np.maximum(curvature, _NEGLIGIBLE * curvature[weights > 0].max())
+    constant = np.broadcast_to(fit.objective.responses.level, eta.shape)
+    return WorkingRegression(
+        in_memory(eta + residual / curvature, "the working response"),
+        in_memory(curvature * weights[:, None], "weights"),
+        fit.deviance,
+        float(2 * weights @ family.terms(constant, y).loss),
+    )
