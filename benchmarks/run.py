@@ -22,6 +22,7 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
 import columns  # noqa: E402
 import decomposition_estimators  # noqa: E402
 import files_and_processes  # noqa: E402
+import glm  # noqa: E402
 import gpu  # noqa: E402
 import kernels  # noqa: E402
 import lowrank  # noqa: E402
@@ -56,6 +57,7 @@ SUITES = {
         *(traces.logdet, traces.operator_solve),
         *(regression.indicators, regression.ten_million),
         *(ridge.ridge_paths, ridge.ridge_text, ridge.intercepts),
+        *(glm.logistic, glm.logistic_passes, glm.penalised_logistic, glm.absorbed_poisson),
         *(quality.distortion, quality.guarantees),
         *(decomposition_estimators.small_estimators, decomposition_estimators.large_estimators),
     ]

@@ -60,7 +60,7 @@ def without_uninformative_levels(table: Table, family: Family, used: Array | Non
     codes = [table.category(j).codes for j in table.roles.absorbed]
     kept, count = np.ones(len(y), bool), -1
     # Where rows with successes go, a level of another category may be left with only failures.
-    while count != (count := np.count_nonzero(kept)):
+    while count != (count := int(kept.sum())):
         for own in codes:
             for end in (end for end in (0, family.highest) if end < np.inf):
                 others = kept & (y != end) & (True if used is None else used)
