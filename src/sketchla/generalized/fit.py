@@ -29,6 +29,7 @@ from sketchla.least_squares.plan import plan_solve
 from sketchla.least_squares.problem import Problem, Targets
 from sketchla.least_squares.solve import solve
 from sketchla.rows import Rows, View, gather, in_memory
+from sketchla.rows.gather import spread_sample
 from sketchla.rows.summaries import product_view, why_not_finite
 
 # A sample's own estimate is off by more than this, so it need not be found more accurately.
@@ -83,7 +84,7 @@ def _shift(model: Model) -> Array | None:
     means, m = column_shift(model, model.a), model.a.shape[0]
     if means is None or not (columns := np.flatnonzero(means)).size:
         return means
-    chosen = np.unique(np.linspace(0, m - 1, _MEDIAN_ROWS, dtype=np.intp))
+    chosen = spread_sample(m, min(m, _MEDIAN_ROWS))
     few = gather(chosen, model.a)[0].columns(columns).dense(FLOAT64)
     medians, own = np.sort(few, axis=0)[len(few) // 2], means[columns]
     reach = _DRAGGED * np.median(np.abs(few - medians), axis=0)
