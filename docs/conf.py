@@ -31,7 +31,8 @@ autodoc_inherit_docstrings = False
 # The docstrings give the types in words.
 autodoc_typehints = "none"
 napoleon_google_docstring = False
-napoleon_use_ivar = True
+# Listed like parameters, so that the underscore in `coef_` is not read as a link.
+napoleon_custom_sections = [("Attributes", "params_style")]
 napoleon_use_param = False
 napoleon_use_rtype = False
 toc_object_entries_show_parents = "hide"

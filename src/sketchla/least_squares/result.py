@@ -44,13 +44,13 @@ class LstsqResult(Inference):
         The rank of the problem solved: an intercept counts as a column, and a ridge makes the rank
         full. The iterative route may leave it None, and `cond` with it.
     cond : float or None
-        An estimate of the condition number on unit-norm columns (rows, if A is wide), over the
-        directions that were kept.
+        An estimate of the condition number of A with its columns scaled to unit norm, or its rows
+        if A is wide. Singular values that count as zero are left out.
     backward_error : float
-        An upper estimate of the relative change in the unit-norm columns and in b for which x is
-        exact. With several right-hand sides, the largest.
+        x is the exact solution of a problem whose A and b differ from yours by at most about this
+        share, measured on columns of unit norm. With several right-hand sides, it is the largest.
     method : str
-        The route that gave the answer.
+        The method that gave the answer: "gram", "sketch", "direct" or "iterative".
     passes : int
         How many times A was read.
     history : tuple of float

@@ -76,7 +76,7 @@ def eigh(
     which : {"largest", "magnitude"}
         Whether a large negative value counts as small or as large.
     rtol : float, optional
-        Each residual is at most rtol·|λᵢ| + 20ε·‖A‖₂. The default is 1e-6, or 1e-4 for float32.
+        Each residual is at most rtol·abs(λᵢ) + 20ε·‖A‖₂. The default is 1e-6, or 1e-4 for float32.
     method : {"auto", "krylov", "direct"}
         By default the quickest that passes the check against A.
     rng, progress

@@ -44,8 +44,8 @@ def error_curve(
     ----------
     A, B : matrices or vectors of shapes (m, n) and (n, p)
     samples : int or sequence of int, optional
-        The counts to try, or the largest of ten. The default goes up to n/10, or to 100 if n is
-        small.
+        The sample sizes to try. One number gives ten sizes up to it. The default goes up to n/10,
+        or to 100 if n is small.
     rng : int, Generator or None
         The seed.
     ax : matplotlib.axes.Axes, optional

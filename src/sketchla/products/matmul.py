@@ -65,7 +65,10 @@ def matmul(
     rng: Seed = None,
     progress: bool = False,
 ) -> Product:
-    """Estimate A @ B from some of its n terms: column j of A times row j of B.
+    """Estimate the product A @ B by sampling, with an error bar.
+
+    The product is a sum of n terms, each a column of A times the matching row of B. The estimate
+    is a weighted sum of some of them.
 
     Give exactly one of `rtol`, `samples` and `sketch`.
 
@@ -74,19 +77,21 @@ def matmul(
     A, B : matrices or vectors of shapes (m, n) and (n, p)
         Dense, sparse, on disk, Dask or tensors.
     rtol : float, optional
-        Keep ‖value − AB‖ ≤ rtol·‖AB‖ in the Frobenius norm, on any input. Where sampling cannot
-        pay, and with ``rtol=0``, the exact product is returned.
+        The relative error to allow, in the Frobenius norm: ‖value − AB‖ ≤ rtol·‖AB‖ on any input.
+        You get the exact product if sampling would not be quicker, and with ``rtol=0``.
     confidence : float
-        The share of seeds in which `rtol` must hold.
+        The probability with which `rtol` must hold.
     samples : int, optional
         Use this many terms. The estimate is unbiased.
     probabilities : {"optimal", "uniform", "approximate", "leverage"} or array of shape (n,)
-        With `samples`, how terms are drawn: by their norms; all alike; by norms guessed from 32
-        coordinates; by the mean leverage of Aᵀ and B; or as given. "uniform", "approximate" and an
-        array skip the scan until the result's error is asked for, and find other NaN only then.
+        With `samples`, how likely each term is to be drawn. "optimal" goes by the terms' norms,
+        "uniform" treats them alike, "approximate" guesses each norm from 32 coordinates, and
+        "leverage" takes the mean of the leverage scores of Aᵀ and B. "uniform", "approximate" and
+        an array do not read all of A and B until you ask for the result's error, so a NaN outside
+        the sample is found only then.
     replace : bool
-        With `samples`, draw independently: the textbook estimator. By default the terms are
-        distinct and the large ones are kept exactly, which is more accurate.
+        With `samples`, draw with replacement, as the textbook estimator does. By default no term is
+        drawn twice and the largest are always included, which is more accurate.
     sketch : Sketch, optional
         Return (A·Sᵀ)(S·B) for this sketch with n columns.
     balanced : bool

@@ -82,7 +82,7 @@ def sampling_probabilities(
     rng: Seed = None,
     progress: bool = False,
 ) -> Array:
-    """Return the probability that a rule gives to each term of A @ B.
+    """Return the probability with which `matmul` draws each column of A, and its row of B.
 
     Parameters
     ----------
@@ -119,9 +119,10 @@ def matmul_mse(
     rng: Seed = None,
     progress: bool = False,
 ) -> float:
-    """Return E‖Ĉ − AB‖² for the textbook estimator, ``matmul(..., replace=True)``.
+    """Return the mean squared Frobenius error of ``matmul(..., replace=True)``.
 
-    It is (Σ cⱼ²/pⱼ − ‖AB‖²)/samples, where cⱼ is the norm of term j. This computes AB.
+    It is (Σ cⱼ²/pⱼ − ‖AB‖²)/samples, where cⱼ is the norm of term j and pⱼ its probability. This
+    function computes the exact product, so it costs more than ``A @ B``.
 
     Parameters
     ----------

@@ -31,8 +31,8 @@ class Product(Stored):
     value : array
         Dense, in the shape that ``A @ B`` has.
     samples : int
-        The terms that were added up, or the rows of the sketch. With `rtol`, each direction that
-        was summed exactly counts as one.
+        How many terms were added up, or how many rows the sketch had. With `rtol`, the product may
+        be deflated: computed exactly along a few leading directions. Each counts as one sample.
     exact : bool
         True if the product was computed exactly.
 
@@ -96,8 +96,8 @@ class Product(Stored):
     def weights(self) -> Array | None:
         """The factor of each drawn term: the value is ``(A[:, indices] * weights) @ B[indices]``.
 
-        A deflated product has fewer weights than `samples`, and they apply only to what its exact
-        directions leave of each term. None with ``sketch=``.
+        A deflated product has fewer weights than `samples`, and they apply only to the part of each
+        term outside the directions that were computed exactly. None with ``sketch=``.
 
         Examples
         --------
@@ -110,7 +110,8 @@ class Product(Stored):
     def standard_errors(self) -> Any:
         """Return the estimated standard error of each entry, in the value's own units.
 
-        They cover rare terms that were not drawn, so the first call reads the operands again.
+        They measure the randomness of the sampling, not noise in the data. They allow for rare
+        terms that were not drawn, so the first call reads the operands again.
 
         Returns
         -------

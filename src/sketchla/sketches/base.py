@@ -20,7 +20,10 @@ _OPERATOR_BLOCK_ENTRIES = 1 << 23
 
 
 class Sketch(Stored, ABC):
-    """A d×m random matrix S with E[SᵀS] = I, which is applied without being stored.
+    """A random d×m matrix S that compresses m rows to d: write ``S @ A``.
+
+    It keeps squared lengths on average, since E[SᵀS] = I, and is applied without being stored.
+    `embedding` makes one that is large enough for a given accuracy.
 
     Attributes
     ----------

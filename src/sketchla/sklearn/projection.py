@@ -31,8 +31,8 @@ class RandomProjection(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin
     eps : float
         With "auto", the relative change in squared distances to aim for.
     nnz : int, optional
-        How many components each feature feeds; 1 gives a CountSketch. The default is 8, or with
-        "auto" 2·ln(n_samples)/eps, which sparse samples need.
+        How many components each feature is added to; 1 gives a CountSketch. The default is 8. With
+        "auto" it is 2·ln(n_samples)/eps, which samples with few nonzero features need.
     kind : {"osnap", "sparsestack"}
         The sketch.
     random_state : int, RandomState, Generator or None

@@ -154,8 +154,8 @@ class LinearRegression(_LeastSquares):
     fit_intercept : bool
     tol : float, optional
         For dense X, the `rcond` of `lstsq`: singular values of the centred, unit-norm columns below
-        this share of the largest count as zero. By default only rounding does. For sparse X it is a
-        tolerance, as in scikit-learn, and every fit exceeds it.
+        this share of the largest count as zero. By default, only those at the level of rounding do.
+        For sparse X it is ignored, since every fit reaches full accuracy.
     copy_X, n_jobs
         Accepted and ignored: X is never changed, and `threadpoolctl` limits the threads.
     positive : bool

@@ -19,10 +19,11 @@ _BLOCK_OVERHEAD = 8
 
 
 class StreamingMatmul(Stored):
-    """Estimate A @ B in one pass over its terms, keeping only `samples` of them.
+    """Estimate A @ B from blocks that are seen only once.
 
-    The estimate is unbiased, and has an error estimate like that of `matmul`. The sample does not
-    depend on how the stream is cut into blocks.
+    Each block is some columns of A and the same rows of B. Only `samples` of those pairs, the terms
+    of the product, are kept. The estimate is unbiased, and has an error estimate like that of
+    `matmul`. The sample does not depend on how the stream is cut into blocks.
 
     Parameters
     ----------

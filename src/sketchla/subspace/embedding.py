@@ -54,13 +54,14 @@ def embedding(
 ) -> Sketch:
     """Draw a sketch that keeps ‖A·x‖ within a factor 1 ± eps for every x.
 
-    That holds in at least 95% of seeds, for any matrix of A's shape. Only the shape is read.
+    Such a sketch is called a subspace embedding. The bound holds with a probability of at least
+    95%, for any matrix of A's shape. Only the shape is read.
 
     Parameters
     ----------
     A : matrix of shape (m, n)
     eps : float
-        The distortion allowed.
+        The largest relative change in length to allow.
     kind : {OSNAP, SparseStack, Gaussian, SRTT, CountSketch}
         The class of the sketch. `OSNAP` gets at most 2(n + 10)/eps² rows.
     rng : int, Generator or None
@@ -133,7 +134,7 @@ def distortion(S: Sketch, A: MatrixLike, *, progress: bool = False) -> float:
     Returns
     -------
     float
-        At least 1 if the sketch has lost a direction of A.
+        That eps. It is at least 1 if S·A has a lower rank than A.
 
     Examples
     --------

@@ -157,8 +157,8 @@ def leverage_scores(
 ) -> Any:
     """Measure how much each row matters to the column space of A.
 
-    The score of row i is the largest share (aᵢᵀx)²/‖Ax‖² that it can have. Scores lie in [0, 1] and
-    add up to the rank.
+    The scores are the diagonal of the hat matrix. That of row i is also the largest share
+    (aᵢᵀx)²/‖Ax‖² that the row can hold, over all x. Scores lie in [0, 1] and add up to the rank.
 
     Parameters
     ----------
