@@ -223,3 +223,25 @@ def test_exact_integers_of_half_precision_keep_their_rank(kind, first):
     parts = torch.tensor(np.random.default_rng(1).random((400, 2))).to(A.dtype)
     for columns in parts, parts * 30_000:
         assert sla.lstsq(torch.column_stack([columns, columns.sum(1)]), b).rank == 2
+
+
+@pytest.mark.parametrize("method", ["auto", "sketch", "iterative", "stream", "path"])
+@pytest.mark.parametrize("kind", ["times", "kelvin", "sums"])
+def test_a_faint_ridge_does_not_let_rounding_in(kind, method):
+    u, v, noise = np.random.default_rng(0).standard_normal((3, 300))
+    if kind == "times":
+        start = 1.7e9 + 1e4 * u
+        A, b, x = [start, v, start + v], 3 * v, [-1, 2, 1]
+    else:
+        u, v = np.float32([u, v])
+        A, b, x = [u, u + np.float32(273.15)], 2 * u, [1, 1]
+        if kind == "sums":
+            A, b, x = [u, v, u + v], 3 * v, [-1, 2, 1]
+    A, b, options = np.column_stack(A), b + noise / 10, {"ridge": 1e-8, "intercept": kind != "sums"}
+    if method == "stream":
+        found = sla.StreamingLstsq(**options).update(A, b).result().x
+    elif method == "path":
+        found = sla.ridge_path(A, b, [1e-8, 1e-7, 1e-5], intercept=options["intercept"]).x
+    else:
+        found = sla.lstsq(A, b, method=method, rng=0, **options).x
+    assert np.abs(found - x).max() < 0.02

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from sketchla._types import EPS, Array, DType, double
+from sketchla._types import EPS, EPS32, Array, DType, double
 from sketchla.design.model import DOUBLE_CUTOFF, Model
 from sketchla.design.plan import residual_hints
 from sketchla.kernels.block import Block, reciprocal_power_of_two, squared_norms
@@ -97,6 +97,17 @@ class Design(NamedTuple):
             return 0.0
         shares = (self.penalty / self.norms)[self.features] ** 2
         return float(np.quantile(shares, 0.1)) if shares.size else 1.0
+
+    @property
+    def coarsest(self) -> float:
+        """The largest share of a unit-norm column that may be rounding."""
+        of_type = EPS32 if self.default_cutoff > DOUBLE_CUTOFF else EPS
+        return of_type if self.noise is None else float(self.noise.max(initial=of_type))
+
+    @property
+    def is_coarse(self) -> bool:
+        """Whether the entries' rounding stands out from that of our own arithmetic."""
+        return self.coarsest > DOUBLE_CUTOFF
 
     def magnification(self, largest: float) -> Array:
         """Return the factor by which each column's noise exceeds the default cutoff, or 1."""

@@ -1,1 +1,4 @@
-"""Gram, sketch and QR factors of a design, with its rank and null space."""
+"""Gram, sketch and QR factors of a design, with its rank and null space.
+
+These precondition solves. Decompositions that users ask for, such as `svd`, lie in packages above.
+"""

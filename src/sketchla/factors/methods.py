@@ -12,7 +12,7 @@ from sketchla.factors.factor import Factored, cholesky_qr_step
 from sketchla.factors.gram import factor_by_gram, factor_by_schur
 from sketchla.factors.null_space import NullSpace
 from sketchla.factors.qr import factor_by_projected_qr, factor_by_qr, factor_by_sketch
-from sketchla.factors.rank import drop_stored_rounding
+from sketchla.factors.rank import cleaned_null_space, drop_stored_rounding, ridge_may_hide_rounding
 from sketchla.kernels.block import squared_norms
 from sketchla.rows import blas_threads
 from sketchla.sketches.sparse import SparseStack
@@ -64,7 +64,10 @@ def _run(method: FactorMethod, design: Design, b: Design | None, rng: Seed) -> F
         case Direct(disjoint) if disjoint is not None:
             return factor_by_projected_qr(design, disjoint)
         case Gram(faint_ridge=True) if design.penalty is not None:
-            return _with_faint_ridge(method._replace(faint_ridge=False), design, design.penalty)
+            plain = method._replace(faint_ridge=False)
+            return _with_faint_ridge(plain, design, design.penalty, rng) or _run(
+                plain, design, b, rng
+            )
         case Gram(in_single, None):
             return factor_by_gram(design, b, single(design.dtype) if in_single else design.dtype)
         case Gram(_, disjoint) if disjoint is not None:
@@ -74,19 +77,21 @@ def _run(method: FactorMethod, design: Design, b: Design | None, rng: Seed) -> F
     return factor_by_sketch(design, b, sketch, by_cholesky=method.by_cholesky)
 
 
-def _with_faint_ridge(method: Gram, design: Design, penalty: Array) -> Factored:
-    """Find the null space of A alone, to which the solution under any ridge is orthogonal."""
+def _with_faint_ridge(
+    method: FactorMethod, design: Design, penalty: Array, rng: Seed
+) -> Factored | None:
+    """Find any null space of A alone, to which the solution under any ridge is orthogonal."""
     bare = design._replace(penalty=None, zero=None, norms=penalty[:0])
-    bare, found, _ = drop_stored_rounding(_run(method, bare, None, None))
-    if not isinstance(null := found.null, NullSpace):
-        return _run(method, design, None, None)
+    bare, found, _ = drop_stored_rounding(_run(method, bare, None, rng))
+    if not (null := cleaned_null_space(bare, found)):
+        return None
     # A strong penalty on one column of each null vector makes the factor well-conditioned, and
     # changes the solution only along the null space.
     sizes, pinned = bare.norms / bare.units * design.units, penalty.copy()
     shares = squared_norms(null.basis * (penalty / sizes)[:, None])
     pivots = null.pivots[shares < _FAINT_SHARE]
     pinned[pivots] = np.maximum(sizes, penalty)[pivots]
-    new, factor, _ = _run(method, design._replace(penalty=pinned, norms=penalty[:0]), None, None)
+    new, factor, _ = _run(method, design._replace(penalty=pinned, norms=penalty[:0]), None, rng)
     new = new._replace(penalty=penalty * (new.units / design.units))
     ratios = new.norms / new.units * design.units / sizes
     basis = null.basis * ratios[:, None] / ratios[null.pivots]
@@ -112,3 +117,16 @@ def factor_design(method: FactorMethod, design: Design, b: Design | None, rng: S
     if isinstance(method, Sketched) and method.improve:
         return cholesky_qr_step(factored, single(design.dtype))
     return factored
+
+
+def factor_for_solving(
+    method: FactorMethod, design: Design, b: Design | None, rng: Seed
+) -> Factored:
+    """Run a method, and keep x off directions of mere rounding that a faint ridge would let in."""
+    factored = factor_design(method, design, b, rng)
+    if design.penalty is None or getattr(method, "faint_ridge", False):
+        return factored
+    if not ridge_may_hide_rounding(*factored[:2]):
+        return factored
+    method = method._replace(single=False) if isinstance(method, Gram) else method
+    return _with_faint_ridge(method, design, design.penalty, rng) or factored

@@ -78,6 +78,20 @@ def cleaned_null_space(design: Design, factor: Factor) -> NullSpace | None:
     return null
 
 
+def ridge_may_hide_rounding(design: Design, factor: Factor) -> bool:
+    """Tell whether a direction may be rounding that only the ridge has lifted above the cutoff.
+
+    Noise of size σ in b moves x along it by σ·rounding/ridge, which matters once that exceeds σ.
+    """
+    if design.penalty is None or not design.is_coarse:
+        return False
+    if design.coarsest * factor.cond**2 < factor.largest**2:
+        return False
+    # This sum counts the directions in which the ridge outweighs A.
+    squares = factor.preconditioner.dense_squares()
+    return bool((design.penalty / design.norms) ** 2 @ squares > 0.5)
+
+
 def drop_stored_rounding(factored: Factored) -> Factored:
     """Move to the null space each direction v with ‖Av‖ ≤ ‖noise·v‖.
 

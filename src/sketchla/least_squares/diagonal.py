@@ -108,27 +108,35 @@ def _iterate_on_schur(method: Iterate, design: Design) -> IterativeSolver:
     )
 
 
+def _orthonormal(vectors: Array) -> Array:
+    return orthonormal(vectors) if vectors.size else vectors
+
+
+def _staying_off(deflated: Array, diagonal: Diagonal, g: Array) -> tuple[Array, Array]:
+    step, size = diagonal(g)
+    return projected_off(deflated, step), size
+
+
 def prepare_iteration(method: Iterate, design: Design) -> IterativeSolver:
     """Return the solver for a measured design."""
-    null = deflated = rounding_vectors(design)
+    # Every direction of rounding is removed from x. The steps avoid those that no ridge holds.
+    null = deflated = rounding_vectors(design, None)
     if method.schur:
-        if deflated.size:
+        if null.size:
             raise Unsuitable("a direction of rounding lies among its centred columns")
         return _iterate_on_schur(method, design)
-    diagonal, noise = _preconditioner(design, method, _elimination(design, method.disjoint)), 0.0
-    if deflated.size:
-        deflated = orthonormal(deflated)
-
-    def P(g: Array) -> tuple[Array, Array]:
-        step, size = diagonal(g)
-        return projected_off(deflated, step), size
-
+    if design.penalty is not None and null.size:
+        deflated = rounding_vectors(design, design.penalty)
+    diagonal = _preconditioner(design, method, _elimination(design, method.disjoint))
+    deflated, noise = _orthonormal(deflated), 0.0
     if method.columns == "probed":
-        found, noise = probe_null_space(design, P, deflated, method.steps)
+        known = _orthonormal(null)
+        P = partial(_staying_off, known, diagonal)
+        found, noise = probe_null_space(design, P, known, method.steps)
         null = np.hstack([null, found])
     return IterativeSolver(
         design,
-        P,
+        partial(_staying_off, deflated, diagonal),
         method.steps,
         null_space_of(design, null, noise).remove if null.size else None,
         deflated,

@@ -1,4 +1,4 @@
-"""`lstsq` and `factor`."""
+"""`lstsq` and `factor`. For the methods that they try, and in what order, see `plan.py`."""
 
 import os
 from collections.abc import Sequence

@@ -36,7 +36,7 @@ _MOST_CENTRED = 2000
 _RECOGNISED_NOISE = 1e-5
 
 
-def rounding_vectors(design: Design) -> Array:
+def rounding_vectors(design: Design, penalty: Array | None) -> Array:
     """Return the null vectors among the centred columns, if centring magnified their rounding."""
     n, noise, shift = len(design.norms), design.noise, design.shift
     none = np.zeros((n, 0), design.dtype)
@@ -53,15 +53,16 @@ def rounding_vectors(design: Design) -> Array:
     part = design._replace(
         rows=select_columns(design.rows, columns),
         units=design.units[columns],
-        penalty=None if design.penalty is None else design.penalty[columns],
+        penalty=None if penalty is None else penalty[columns],
         shift=None if shift is None else shift[features],
         rounding=design.rounding[features],
         zero=None,
     )
-    null = cleaned_null_space(*factor_design(Direct(), part, None, 0)[:2])
+    part, factor, _ = factor_design(Direct(), part, None, 0)
+    null = cleaned_null_space(part, factor)
     vectors = np.zeros((n, null.basis.shape[1] if null else 0), design.dtype)
     if null:
-        vectors[columns] = null.basis
+        vectors[columns] = null.basis * (design.norms[columns] / part.norms)[:, None]
     return vectors
 
 

@@ -1,18 +1,23 @@
 """The order in which `lstsq` tries its methods. The first one that passes its checks wins.
 
-`plan_solve` lists them, from the quickest to the strongest, and leaves out those that do not apply:
+`plan_solve` lists them, from the quickest to the strongest, and leaves out those that do not apply.
+`solve.py` runs the list. Each method only preconditions; refinement then checks x against A.
 
-1. `Iterate`, for sparse input whose factor would be slow, with as many steps as 60% of that time.
+1. `Iterate`: conjugate gradients with no factor, for sparse input whose factor would be slow. It
+   gives up after 60% of the time that the factor should take. `_iterations` orders its variants.
    Where columns can be eliminated it works on their Schur complement first.
-2. `Gram` in single precision, if a few rows show a low condition.
-3. `Gram` that also finds the null space, for sparse input under a faint ridge.
-4. `Gram` in double precision, unless a few rows show too high a condition.
-5. `Sketched`, and then a safer sketch, where these are quicker than QR.
-6. `Direct`. Small input starts here.
-7. `Graded`, if A is wide; or `Iterate` without that limit, if no factor of all columns fits.
+2. `Gram`: Cholesky of AᴴA in single precision, if a sample of rows shows a low condition.
+3. `Gram` that first finds A's null space, for sparse input under a faint ridge: one too small to
+   keep rounding from growing along that space.
+4. `Gram` in double precision, unless the sample shows too high a condition.
+5. `Sketched`: the factor of a random sketch, then of one twice as large, if quicker than QR.
+6. `Direct`: Householder QR. Small input starts here.
+7. `Graded`: the SVD of a dense copy, if A is wide. Where QR would not fit in memory, `Iterate`
+   comes last instead, with no time limit.
 
 A wide matrix is factored through its adjoint. `method=` keeps only the methods of that name. A
-stored penalty matrix is stacked below A, and changes nothing here.
+stored penalty matrix is stacked below A, and changes nothing here. "Disjoint" columns share no row,
+as the indicators of one category do, and are eliminated first.
 
 `plan_products` lists them where A or the penalty is an operator:
 
@@ -28,7 +33,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from sketchla._checks import memory_limit, require_memory
-from sketchla._types import Array, is_single, single
+from sketchla._types import EPS32, Array, is_single, single
 from sketchla.design.design import FAINT_RIDGE, Design
 from sketchla.design.model import Model
 from sketchla.factors.methods import Direct, FactorMethod, Gram, Sketched, factor_bytes
@@ -231,11 +236,15 @@ def _iterations(
     share, plain = design.ridge_share, Iterate("unscaled", most)
     if share > FAINT_RIDGE:
         plan = [Iterate("scaled", most, disjoint)]
+        if is_single(problem.model.a.dtype) and share < EPS32 and n < m:
+            plan.insert(0, Iterate("probed", most, disjoint))
     elif np.count_nonzero(design.features) > m + LARGEST_NULLITY:
         plan = [plain]
     else:
         plan = [plain, Iterate("probed", most, disjoint)]
-        if disjoint is not None or norm_spread(design) > _ALIKE:
+        # Under a ridge, only probes can tell a direction of rounding from a weak one.
+        hidden = design.penalty is not None and design.is_coarse
+        if hidden or disjoint is not None or norm_spread(design) > _ALIKE:
             plan.reverse()
     if _INVISIBLE_RIDGE < share <= FAINT_RIDGE and steps is None:
         plan.append(Iterate("scaled", most, disjoint))

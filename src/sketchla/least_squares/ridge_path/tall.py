@@ -9,8 +9,10 @@ from sketchla._plans import run_plan
 from sketchla._types import Array, DType
 from sketchla.design.design import Design
 from sketchla.design.model import Model
+from sketchla.design.tall import tall_design
 from sketchla.factors.exact import exact_factor
 from sketchla.factors.factor import Factored, Start
+from sketchla.factors.rank import ridge_may_hide_rounding
 from sketchla.kernels import blas
 from sketchla.kernels.block import squared_norms
 from sketchla.least_squares.problem import Problem, Targets
@@ -78,16 +80,30 @@ def _repeated(b: Design, times: int) -> Design:
     return b._replace(rows=rows, units=b.units[columns], norms=b.norms[columns], shift=shift)
 
 
-def _fit_together(band: Band, b: Design, right: Array, dtype: DType, ridges: Array) -> Fits:
+def _without_rounding(x: Array, design: Design, bare: Factored) -> Array:
+    """Project x off the null space that the same matrix has without a ridge."""
+    ratios = (design.units / design.norms * bare.design.norms / bare.design.units)[:, None]
+    return bare.factor.null.remove(x * ratios) / ratios if bare.factor.null else x
+
+
+def _fit_together(
+    band: Band, bare: Factored | None, b: Design, right: Array, dtype: DType, ridges: Array
+) -> Fits:
     each, times = np.repeat(ridges, len(b.norms)), len(ridges)
     system = PathSystem(band, each, _repeated(b, times), np.tile(right, times), dtype)
-    return Fits.of(system.solution(refine(system)), band.factored.factor.method)
+    history = refine(system)
+    if bare:
+        system.x = _without_rounding(system.x, system.design, bare)
+    return Fits.of(system.solution(history), band.factored.factor.method)
 
 
 def fit_band(band: Band, model: Model, targets: Targets, b: Design) -> Fits:
     """Solve under each of the band's ridges; b is the targets' design, measured."""
+    (design, factor, _), bare = band.factored, None
+    if ridge_may_hide_rounding(design, factor):
+        bare = exact_factor(tall_design(model._replace(ridge=0.0), design.shift))
     plan = [
-        partial(_fit_together, band, b, band.adjoint_times(b), targets.dtype),
+        partial(_fit_together, band, bare, b, band.adjoint_times(b), targets.dtype),
         partial(fit_one_by_one, model, targets),
     ]
     ridges = band.spectrum.ridges
