@@ -1,5 +1,6 @@
 """Settings for Sphinx. `make docs` builds from the repository's root, so links work as on disk."""
 
+import dataclasses
 import re
 
 import sketchla
@@ -17,14 +18,16 @@ html_theme = "furo"
 html_title = project
 html_show_copyright = False
 myst_heading_anchors = 3
+# Option values such as "auto" must survive copying.
+smartquotes = False
 
 default_role = "py:obj"
 autodoc_default_options = {
     "members": True,
-    # The first four are for sketchla's other layers, and scikit-learn generates the rest.
-    "exclude-members": "sketch_rows, transpose_times, require_rows, checked_sketches, "
-    "set_fit_request, set_partial_fit_request, set_predict_request, set_score_request, "
-    "set_transform_request, set_inverse_transform_request",
+    # Show inherited methods, but do not repeat those of `Sketch` under each kind.
+    "inherited-members": "object, Sketch",
+    # These serve sketchla's other layers, not its users.
+    "exclude-members": "sketch_rows, transpose_times, require_rows, checked_sketches",
 }
 # scikit-learn's docstrings link into its own site.
 autodoc_inherit_docstrings = False
@@ -46,5 +49,18 @@ def add_navigation(app, name, source):
         source[0] += "\n".join(["\n```{toctree}", ":hidden:", *pages, "docs/reference", "```\n"])
 
 
+def skip_foreign_members(app, what, name, member, skip, options):
+    """Leave out what a class inherits from scikit-learn or from Python."""
+    home = getattr(getattr(member, "fget", member), "__module__", None) or ""
+    return True if not home.startswith("sketchla") else None
+
+
+def hide_result_constructors(app, what, name, member, options, signature, returns):
+    """Users never make a result themselves, and some of its fields are private."""
+    return ("", None) if dataclasses.is_dataclass(member) else None
+
+
 def setup(app):
+    app.connect("autodoc-skip-member", skip_foreign_members)
+    app.connect("autodoc-process-signature", hide_result_constructors)
     app.connect("source-read", add_navigation)
