@@ -21,6 +21,14 @@ rng = np.random.default_rng(1)
 WEIGHTS, OFFSET = rng.integers(0, 4, 600) * 1.0, rng.standard_normal(600) / 2
 
 
+def on_device(array, name):
+    """Make PyTorch's primitives work on a tensor, as they would on a GPU."""
+    tensor = pytest.importorskip("torch").tensor(array)
+    from sketchla.rows.convert import tensor_rows
+
+    return tensor_rows(tensor, name)
+
+
 def deviance(family, y, eta, weights):
     mean = moments(family, eta)[0]
     rest = xlogy(1 - y, (1 - y) / (1 - mean)) if family == "logistic" else mean - y
@@ -45,7 +53,9 @@ def test_all_options_at_once(family, store, ridge):
 
 
 @families
-@pytest.mark.parametrize("kind", ["file", "dask", "frame", "tensor", "csc", "big-endian", "list"])
+@pytest.mark.parametrize(
+    "kind", ["file", "dask", "frame", "tensor", "device", "csc", "big-endian", "list"]
+)
 def test_kinds_of_input(family, kind, tmp_path):
     A, y = draw(family)
     np.save(tmp_path / "A.npy", A)
@@ -54,6 +64,7 @@ def test_kinds_of_input(family, kind, tmp_path):
         "dask": lambda: (da.from_array(A, (300, 5)), da.from_array(y, 200)),
         "frame": lambda: (pd.DataFrame(A), pd.Series(y.astype(int))),
         "tensor": lambda: map(pytest.importorskip("torch").tensor, (A, y)),
+        "device": lambda: map(on_device, (A, y), "Ay"),
         "csc": lambda: (sparse.csc_array(A), y),
         "big-endian": lambda: (A.astype(">f8"), y.astype(np.uint8)),
         "list": lambda: (A.tolist(), y.tolist()),

@@ -66,9 +66,23 @@ def test_levels_with_one_outcome_are_dropped_and_reported(family):
     fit = sla.regress(table, "y", ["a", "b"], absorb=["worker", "firm"], family=family)
     kept = table[~gone]
     assert_allclose(fit.table().coefficient, newton(explicit(kept), kept.y, family)[:2], rtol=1e-10)
-    assert f"{gone.sum()} in an absorbed level that has only one outcome" in repr(fit)
+    assert f"{gone.sum()} that the absorbed effects predict perfectly" in repr(fit)
     assert fit.rows_dropped == gone.sum()
     assert np.array_equal(np.isnan(fit.predict()), gone)
+
+
+@families
+def test_a_row_that_two_categories_predict_together_is_dropped(family):
+    table = panel(family).assign(firm=lambda t: t.firm + 6 * (t.worker >= 15))
+    options = {"absorb": ["worker", "firm"], "family": family}
+    apart = sla.regress(table, "y", ["a", "b"], **options)
+    link = table[:1].assign(worker=0, firm=11, y=0)
+    linked = sla.regress(pd.concat([table, link]), "y", ["a", "b"], **options)
+    assert (apart.rows_dropped, linked.rows_dropped) == (0, 1)
+    assert_allclose(linked.table(), apart.table(), rtol=1e-9)
+    # A second link the other way holds the first in place.
+    both = pd.concat([table, link, link.assign(worker=29, firm=0)])
+    assert sla.regress(both, "y", ["a", "b"], **options).rows_dropped == 0
 
 
 @families

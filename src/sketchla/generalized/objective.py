@@ -184,8 +184,11 @@ class Objective(NamedTuple):
             per_row(partial(_weights_and_curvature, layout, x), *self.sources, **hints)
         )
 
+        slopes = len(x) - self.model.intercept
+
         def times(v: Array) -> Array:
             product: Array = total(partial(_hessian_times, layout, v), self.rows, held, **hints)[0]
-            return product + self.penalty(v)[0]
+            product[:slopes] += self.model.ridge * v[:slopes]
+            return product
 
         return times

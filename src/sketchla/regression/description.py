@@ -37,7 +37,7 @@ class Description:
     library: str | None
     dialect: dict[str, Any]
     family: str = "gaussian"
-    #: For other families: the deviance, and the rows dropped since an absorbed level predicts them.
+    #: For other families: the deviance, and the rows dropped since absorbed effects predict them.
     deviance: float | None = None
     uninformative: int = 0
 
@@ -61,7 +61,7 @@ class Description:
         reasons = {
             "with a missing value": self.incomplete,
             "alone in an absorbed level": self.singletons,
-            "in an absorbed level that has only one outcome": self.uninformative,
+            "that the absorbed effects predict perfectly": self.uninformative,
             "of weight zero": weightless,
         }
         why = ", ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count)

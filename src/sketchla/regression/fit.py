@@ -13,7 +13,7 @@ from sketchla.regression.estimate import estimate
 from sketchla.regression.fitted import Fitted, FittedRows
 from sketchla.regression.generalized import (
     require_in_range,
-    without_uninformative_levels,
+    without_uninformative_rows,
     working_regression,
 )
 from sketchla.regression.terms import Terms
@@ -76,7 +76,7 @@ def fit_table(
     table = _without_singletons(table, is_linear=not distribution)
     lone = len(table.dropped) - incomplete
     if distribution and table.roles.absorbed:
-        table = without_uninformative_levels(table, distribution, _used(table))
+        table = without_uninformative_rows(table, distribution, _used(table))
     header, roles, data = table.header, table.roles, table.data("the features")
     names = [INTERCEPT] * bool(data.intercept) + list(data.names)
     if not (names or roles.absorbed):

@@ -4,11 +4,13 @@ Newton's method finds the predictors. At its solution one more step, which is a 
 regression, changes nothing; so that regression has the model's coefficients, errors and leverage.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from sketchla._types import Array, Seed
 from sketchla.design.model import read_model
@@ -51,27 +53,48 @@ def require_in_range(table: Table, family: Family) -> None:
         raise outside_range(family, name, y[outside[0]], str(row))
 
 
-def without_uninformative_levels(table: Table, family: Family, used: Array | None) -> Table:
-    """Drop the absorbed levels whose rows all have the lowest response, or all the highest.
+def _on_cycles(first: Array, second: Array, may_rise: Array, may_fall: Array) -> Array:
+    """Mark the rows that no combination of the effects of two categories can predict perfectly.
 
-    Their effects are infinite, so their rows are fitted exactly whatever the coefficients are.
+    A row that must not rise bounds one level's effect by another's, and a row that must not fall
+    bounds it the other way. Only around a cycle do such bounds hold all rows in place.
+    """
+    from scipy.sparse.csgraph import connected_components
+
+    second = second + (int(first.max()) + 1)
+    ends = [np.append(a[~may_rise], b[~may_fall]) for a, b in ((first, second), (second, first))]
+    size = int(second.max()) + 1
+    bounds = sparse.coo_array((np.ones(len(ends[0]), bool), ends), shape=(size, size))
+    sets = connected_components(bounds, connection="strong")[1]
+    return np.asarray(sets[first] == sets[second])
+
+
+def without_uninformative_rows(table: Table, family: Family, used: Array | None) -> Table:
+    """Drop the rows that the effects of one or two absorbed categories predict perfectly.
+
+    Most are those of a level with only the lowest response, or only the highest. Those effects are
+    infinite, so the rows are fitted exactly whatever the coefficients are.
     """
     y = table.spool.numbers.column(len(table.roles.features))
     codes = [table.category(j).codes for j in table.roles.absorbed]
-    kept, count = np.ones(len(y), bool), -1
-    # Where rows with successes go, a level of another category may be left with only failures.
-    while count != (count := int(kept.sum())):
-        for own in codes:
-            for end in (end for end in (0, family.highest) if end < np.inf):
-                others = kept & (y != end) & (True if used is None else used)
-                kept &= np.bincount(own, others).astype(bool)[own]
-    if not count:
+    # A single category is paired with the constant.
+    pairs = list(itertools.combinations(codes, 2)) or [(codes[0], np.zeros_like(codes[0]))]
+    weightless = np.zeros(len(y), bool) if used is None else ~used
+    kept, unchanged = ~weightless, 0
+    # Once some rows have gone, another pair of categories may predict more.
+    for first, second in itertools.cycle(pairs):
+        idle, count = ~kept, kept.sum()
+        kept &= _on_cycles(first, second, idle | (y == family.highest), idle | (y == 0))
+        unchanged = unchanged + 1 if kept.sum() == count else 1
+        if unchanged == len(pairs):
+            break
+    if not (kept.any() or weightless.all()):
         raise ValueError(
             f"no rows are left, since the absorbed effects alone predict "
             f"{quoted(table.header.names[table.roles.target[0]])} perfectly; absorb coarser "
             "categories"
         )
-    return table.keeping(kept)
+    return table.keeping(kept | weightless)
 
 
 def _with_indicators(x: Rows, weights: Rows | None, absorbed: Sequence[Array]) -> Rows:

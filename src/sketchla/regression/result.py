@@ -37,8 +37,8 @@ class RegressionResult(Stored):
         Those of the t distribution behind p values and intervals. In a logistic or Poisson model
         they are infinite, which makes it the normal distribution.
     rows_used, rows_dropped : int
-        Dropped rows lack a value, have no weight, are alone in an absorbed level, or lie in one
-        that has only one outcome.
+        Dropped rows lack a value, have no weight, are alone in an absorbed level, or are predicted
+        perfectly by absorbed effects.
 
     Examples
     --------
