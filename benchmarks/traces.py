@@ -3,6 +3,7 @@
 import numpy as np
 from harness import best, compare
 from scipy import sparse
+from scipy.linalg import cho_factor, cho_solve
 from scipy.sparse.linalg import LinearOperator, aslinearoperator, lsqr
 
 import sketchla as sla
@@ -44,27 +45,28 @@ def with_values(m, values, rng):
     return rng.standard_normal((m, n)) @ (right * values[:, None] / m**0.5)
 
 
-def operator_solve(m=8000, n=2000):
+def solve_both(label, A, ridge, target, *, by_blocks=True, tolerance=0.0, repeats=1):
+    """Time both solvers. At a tolerance of zero, LSQR stops when it can get no more accurate."""
+    rng = np.random.default_rng(0)
+    b = A @ rng.standard_normal(A.shape[1]) + 0.01 * rng.standard_normal(len(A))
+    op = aslinearoperator(A) if by_blocks else LinearOperator(A.shape, A.dot, A.T.dot)
+    ours, fit = timed(lambda: sla.lstsq(op, b, ridge=ridge, rng=0))
+    options = {"atol": tolerance, "btol": tolerance, "conlim": 0, "iter_lim": 10**5}
+    peer, found = timed(lambda: lsqr(op, b, ridge**0.5, **options), repeats)
+    x, factor = np.zeros(A.shape[1]), cho_factor(A.T @ A + ridge * np.eye(A.shape[1]))
+    for _ in range(3):
+        x += cho_solve(factor, A.T @ (b - A @ x) - ridge * x)
+    errors = [np.linalg.norm(z - x) / np.linalg.norm(x) for z in (fit.x, found[0])]
+    note = f"errors {errors[0]:.0e} and {errors[1]:.0e}; {fit.passes} and {2 * found[2]} calls"
+    compare(f"operator, {label}, ridge {ridge:g}", ours, "LSQR", peer, target, note)
+
+
+def operator_solve(m=10_000, n=2000):
     rng = np.random.default_rng(0)
     decaying = with_values(m, 1 / np.arange(1, n + 1), rng)
+    solve_both("σⱼ = 1/j", decaying, 1e-4, 3, repeats=3)
+    solve_both("σⱼ = 1/j", decaying, 1e-6, 3)
+    solve_both("σⱼ = 1/j, matvec only", decaying, 1e-4, None, by_blocks=False)
+    # Here LSQR is as accurate at a tolerance of 1e-15, and stops sooner.
     flat = rng.standard_normal((m, n)) / m**0.5
-    for name, A, ridge, by_blocks, target in [
-        ("σⱼ = 1/j", decaying, 1e-4, True, 3),
-        ("σⱼ = 1/j", decaying, 1e-6, True, 3),
-        ("σⱼ = 1/j, matvec only", decaying, 1e-4, False, None),
-        ("flat", flat, 1e-4, True, 0.8),
-        ("flat, matvec only", flat, 1e-4, False, 0.8),
-    ]:
-        b = A @ rng.standard_normal(n) + 0.01 * rng.standard_normal(m)
-        op = aslinearoperator(A) if by_blocks else LinearOperator(A.shape, A.dot, A.T.dot)
-        x = sla.lstsq(A, b, ridge=ridge).x
-        ours, fit = timed(lambda op=op, b=b, ridge=ridge: sla.lstsq(op, b, ridge=ridge, rng=0))
-        # LSQR is stopped a digit before our backward error.
-        options = {"damp": ridge**0.5, "atol": 1e-15, "btol": 1e-15, "conlim": 0, "iter_lim": 10**5}
-        peer, found = timed(
-            lambda op=op, b=b, options=options: lsqr(op, b, **options), 1 + 2 * (A is flat)
-        )
-        errors = [np.linalg.norm(z - x) / np.linalg.norm(x) for z in (fit.x, found[0])]
-        note = f"errors {errors[0]:.0e} and {errors[1]:.0e}; "
-        note += f"{fit.passes} and {2 * found[2]} calls, {fit.method}"
-        compare(f"operator, {name}, ridge {ridge:g}", ours, "LSQR", peer, target, note)
+    solve_both("flat", flat, 1e-4, 0.8, tolerance=1e-15, repeats=3)

@@ -136,6 +136,13 @@ def test_a_low_rank_preconditioner_saves_steps_and_keeps_the_least_norm(dtype, r
     assert fit.passes < 250
 
 
+def test_a_large_residual_costs_no_more_accuracy_than_it_does_in_qr():
+    A, b, _ = problem(900, 400, values=1 / np.arange(1, 401))
+    b = A @ np.ones(400) + 0.1 * b
+    fit = sla.lstsq(aslinearoperator(A), b, ridge=1e-4, method="iterative", rng=0)
+    assert_solves(fit, A, b, 2e-13, ridge=1e-4)
+
+
 def test_an_ill_conditioned_operator_is_stored():
     A, _, _ = problem(700, 200, values=np.geomspace(1, 1e-10, 200))
     x = np.ones(200)

@@ -1,5 +1,6 @@
 """`lstsq` on an operator, or with a penalty, a starting point or a tolerance."""
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from sketchla.design.tall import target_design
 from sketchla.kernels.block import Block
 from sketchla.kernels.dense.block import as_block
 from sketchla.least_squares.fit import ExactFactor, fit_result
+from sketchla.least_squares.iterative import IterativeSolver
 from sketchla.least_squares.matrix_free import ProductProblem
 from sketchla.least_squares.penalised import PenalisedProblem
 from sketchla.least_squares.plan import Method, Store, can_stack, plan_products, plan_solve
@@ -180,7 +182,8 @@ def fit_general(options: Options, rng: Seed, job: Job) -> LstsqResult:
     def attempt(method: Method | Store) -> LstsqResult:
         if not isinstance(method, Store):
             solver = prepare(method, problem, options.targets(problem), generator)
-            return _fit_by_products(options, problem, solver, job)
+            assert isinstance(solver, IterativeSolver)
+            return _fit_by_products(options, problem, replace(solver, trusts_short_steps=True), job)
         stored = model._replace(a=problem.stored(model.a))
         held = options._replace(model=stored, penalty=penalty and problem.stored(penalty))
         return _fit_stored(held, generator, job)

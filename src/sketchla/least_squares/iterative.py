@@ -84,6 +84,7 @@ class IterativeSystem(TallSystem):
 
     def correct(self, active: Array, *, plain: bool) -> None:
         best, inverse_t = self.errors.copy(), self._solution_squares(self.x)
+        ahead = np.full(len(best), np.inf)
 
         def finished(progress: Progress) -> Array:
             left, squares = squared_norms(progress.residual), self._predicted_squares(progress)
@@ -92,7 +93,12 @@ class IterativeSystem(TallSystem):
             np.fmin(best, np.sqrt(split) / norm, out=best)
             # The norm of the new x is not trusted here: it grows if the iteration diverges.
             predicted = np.sqrt(np.minimum(left / (squares + TINY), squares / inverse_t)) / norm
-            done: Array = (predicted <= self.aim / 2) | (best <= self.aim)
+            if self.solver.trusts_short_steps:
+                # A step shorter than ‖r‖/‖A‖ adds less rounding than measuring again would.
+                # `norm` is only a lower bound, so the Frobenius norm stands for ‖A‖.
+                is_short = squared_norms(progress.x) * len(self.x) <= squares
+                ahead[:] = np.where(is_short & (predicted <= self.aim), predicted, np.inf)
+            done: Array = (predicted <= self.aim / 2) | (np.minimum(best, ahead) <= self.aim)
             return done
 
         step = conjugate_gradients(
@@ -105,7 +111,7 @@ class IterativeSystem(TallSystem):
         )
         stalled = (best <= self.product.null_level) & (best > self._best_before / 8)
         stays, self._best_before = ~active | (best <= self.limit) | stalled, best
-        self.proven = np.where(active, np.where(stays, best, np.inf), self.errors)
+        self.proven = np.where(active, np.where(stays, best, ahead), self.errors)
         self.x = self.x + step * ~stays
 
 
@@ -126,6 +132,8 @@ class IterativeSolver:
     may_drift: bool = False
     #: Whether standard errors and leverage may make the factor that this solver did without.
     factors_on_demand: bool = False
+    #: Whether the recurrence may vouch for a short last step, which saves a round of products.
+    trusts_short_steps: bool = False
 
     method, rank, cond = "iterative", None, None
 

@@ -74,7 +74,8 @@ _INVISIBLE_RIDGE = 1e-12
 # Up to this effective rank a low-rank preconditioner pays, if it takes the condition down this far.
 _FEW_VALUES, _WORTH_CONDITION = 100, 10
 # The share of its own product that a vector takes in a block, where an operator multiplies blocks.
-_BLOCK_SHARE = 1 / 8
+# The `operator_solve` benchmark set it.
+_BLOCK_SHARE = 1 / 4
 # The sweeps over its vectors that a step on an operator is taken to cost, its products included.
 _STEP_SWEEPS = 100
 # An easy problem takes about this many steps.
