@@ -61,3 +61,15 @@ def test_panel_regression():
         np.testing.assert_allclose(list(fit.coefficients.values()), expected)
     expected = ols(model, firms[firms.year < 1952]).fit().predict(firms[firms.year >= 1952])
     np.testing.assert_allclose(example.forecast, expected)
+
+
+def test_gaussian_process(monkeypatch):
+    from scipy.stats import multivariate_normal
+    from sklearn.metrics.pairwise import rbf_kernel
+
+    monkeypatch.setattr("sys.argv", ["gaussian_process.py", "400"])
+    example = run("gaussian_process.py")
+    for length in example.LENGTHS:
+        covariance = rbf_kernel(example.X, gamma=0.5 / length**2) + example.NOISE * np.eye(400)
+        value, error = example.likelihoods[length]
+        assert abs(value - multivariate_normal(cov=covariance).logpdf(example.y)) <= error + 1e-5
