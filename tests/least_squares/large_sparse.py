@@ -51,8 +51,11 @@ def band(rng, m, n):
 
 def draw(seed):
     rng = np.random.default_rng(seed)
-    n, dtype = int(1e4 * 10 ** rng.random() ** 4), rng.choice(["d", "f"])
-    kind, intercept = rng.choice(["trend", "few firms", "many firms", "band"]), rng.random() < 0.4
+    # Most cases are of the sizes and kinds that take well under a second.
+    kind = rng.choice(["trend", "few firms", "many firms", "band"], p=[0.36, 0.36, 0.08, 0.2])
+    least = 13_000 if kind == "band" else 10_000
+    n = int(least * (1e5 / least) ** rng.random() ** 4)
+    dtype, intercept = rng.choice(["d", "f"]), rng.random() < 0.4
     m = int(rng.integers(3, 6)) * n
     groups, year = np.arange(m) % n, rng.integers(1980, 2021, m)
     covariates = [year, year**2] if kind == "trend" else []
