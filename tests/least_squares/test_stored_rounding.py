@@ -245,3 +245,13 @@ def test_a_faint_ridge_does_not_let_rounding_in(kind, method):
     else:
         found = sla.lstsq(A, b, method=method, rng=0, **options).x
     assert np.abs(found - x).max() < 0.02
+
+
+@pytest.mark.parametrize("method", ["auto", "direct", "sketch"])
+@pytest.mark.parametrize("ridge", [1e-20, 1e-12, 1e-9])
+def test_a_faint_ridge_shares_a_repeated_column_equally(method, ridge):
+    table = np.random.default_rng(0).standard_normal((300, 4))
+    A, b = table[:, [0, 1, 2, 2]], table[:, 3]
+    x = np.linalg.lstsq(table[:, :3], b)[0][[0, 1, 2, 2]] * [1, 1, 0.5, 0.5]
+    np.testing.assert_allclose(sla.lstsq(A, b, ridge=ridge, method=method, rng=0).x, x, rtol=1e-10)
+    np.testing.assert_allclose(sla.ridge_path(A, b, [ridge]).x[0], x, rtol=1e-10)

@@ -12,7 +12,12 @@ from sketchla.factors.factor import Factored, cholesky_qr_step
 from sketchla.factors.gram import factor_by_gram, factor_by_schur
 from sketchla.factors.null_space import NullSpace
 from sketchla.factors.qr import factor_by_projected_qr, factor_by_qr, factor_by_sketch
-from sketchla.factors.rank import cleaned_null_space, drop_stored_rounding, ridge_may_hide_rounding
+from sketchla.factors.rank import (
+    cleaned_null_space,
+    drop_stored_rounding,
+    null_space_is_clear,
+    ridge_may_hide_rounding,
+)
 from sketchla.kernels.block import squared_norms
 from sketchla.rows import blas_threads
 from sketchla.sketches.sparse import SparseStack
@@ -78,11 +83,13 @@ def _run(method: FactorMethod, design: Design, b: Design | None, rng: Seed) -> F
 
 
 def _with_faint_ridge(
-    method: FactorMethod, design: Design, penalty: Array, rng: Seed
+    method: FactorMethod, design: Design, penalty: Array, rng: Seed, plain: Factored | None = None
 ) -> Factored | None:
     """Find any null space of A alone, to which the solution under any ridge is orthogonal."""
     bare = design._replace(penalty=None, zero=None, norms=penalty[:0])
     bare, found, _ = drop_stored_rounding(_run(method, bare, None, rng))
+    if plain and not null_space_is_clear(plain.design, plain.factor, found):
+        return None
     if not (null := cleaned_null_space(bare, found)):
         return None
     # A strong penalty on one column of each null vector makes the factor well-conditioned, and
@@ -122,11 +129,11 @@ def factor_design(method: FactorMethod, design: Design, b: Design | None, rng: S
 def factor_for_solving(
     method: FactorMethod, design: Design, b: Design | None, rng: Seed
 ) -> Factored:
-    """Run a method, and keep x off directions of mere rounding that a faint ridge would let in."""
+    """Run a method, and keep x off the null directions that a faint ridge would let in."""
     factored = factor_design(method, design, b, rng)
     if design.penalty is None or getattr(method, "faint_ridge", False):
         return factored
     if not ridge_may_hide_rounding(*factored[:2]):
         return factored
     method = method._replace(single=False) if isinstance(method, Gram) else method
-    return _with_faint_ridge(method, design, design.penalty, rng) or factored
+    return _with_faint_ridge(method, design, design.penalty, rng, factored) or factored

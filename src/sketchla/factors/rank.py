@@ -17,6 +17,10 @@ from sketchla.linalg.small import adjoint_product, fixed_probes, orthonormal, ro
 # this product it needs no cleaning.
 _PLAIN_UP_TO = 1e4
 _PROBES = 4
+# From this condition on, our own rounding moves x along a null space by over 1e-6 of its size.
+_DRIFTS_FROM = 1e5
+# A null space stands apart if the condition without it is this many times lower.
+_GAP = 10
 
 
 def null_level(design: Design, factor: Factor, basis: Array) -> tuple[float, Array | None]:
@@ -79,17 +83,22 @@ def cleaned_null_space(design: Design, factor: Factor) -> NullSpace | None:
 
 
 def ridge_may_hide_rounding(design: Design, factor: Factor) -> bool:
-    """Tell whether a direction may be rounding that only the ridge has lifted above the cutoff.
+    """Tell whether a null direction may have been lifted above the cutoff by the ridge alone.
 
-    Noise of size σ in b moves x along it by σ·rounding/ridge, which matters once that exceeds σ.
+    Noise of size σ in b moves x along it by σ·rounding/ridge. For the rounding of the entries that
+    matters once it exceeds σ; our own must not cost more than `_DRIFTS_FROM` allows.
     """
-    if design.penalty is None or not design.is_coarse:
-        return False
-    if design.coarsest * factor.cond**2 < factor.largest**2:
+    drifts = factor.cond > _DRIFTS_FROM or design.coarsest * factor.cond**2 > factor.largest**2
+    if design.penalty is None or not drifts:
         return False
     # This sum counts the directions in which the ridge outweighs A.
     squares = factor.preconditioner.dense_squares()
     return bool((design.penalty / design.norms) ** 2 @ squares > 0.5)
+
+
+def null_space_is_clear(design: Design, penalised: Factor, bare: Factor) -> bool:
+    """Tell whether A's null space stands apart, or is only the tail of values that fade away."""
+    return design.is_coarse or _GAP * bare.cond < penalised.cond
 
 
 def drop_stored_rounding(factored: Factored) -> Factored:

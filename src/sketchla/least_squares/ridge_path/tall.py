@@ -12,7 +12,7 @@ from sketchla.design.model import Model
 from sketchla.design.tall import tall_design
 from sketchla.factors.exact import exact_factor
 from sketchla.factors.factor import Factored, Start
-from sketchla.factors.rank import ridge_may_hide_rounding
+from sketchla.factors.rank import null_space_is_clear, ridge_may_hide_rounding
 from sketchla.kernels import blas
 from sketchla.kernels.block import squared_norms
 from sketchla.least_squares.problem import Problem, Targets
@@ -102,6 +102,7 @@ def fit_band(band: Band, model: Model, targets: Targets, b: Design) -> Fits:
     (design, factor, _), bare = band.factored, None
     if ridge_may_hide_rounding(design, factor):
         bare = exact_factor(tall_design(model._replace(ridge=0.0), design.shift))
+        bare = bare if null_space_is_clear(design, factor, bare.factor) else None
     plan = [
         partial(_fit_together, band, bare, b, band.adjoint_times(b), targets.dtype),
         partial(fit_one_by_one, model, targets),
