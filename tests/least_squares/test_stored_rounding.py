@@ -255,3 +255,12 @@ def test_a_faint_ridge_shares_a_repeated_column_equally(method, ridge):
     x = np.linalg.lstsq(table[:, :3], b)[0][[0, 1, 2, 2]] * [1, 1, 0.5, 0.5]
     np.testing.assert_allclose(sla.lstsq(A, b, ridge=ridge, method=method, rng=0).x, x, rtol=1e-10)
     np.testing.assert_allclose(sla.ridge_path(A, b, [ridge]).x[0], x, rtol=1e-10)
+
+
+@pytest.mark.parametrize("ridge", [1e-20, 1e-12])
+def test_a_faint_ridge_averages_a_repeated_row_of_a_wide_matrix(ridge):
+    rows = np.random.default_rng(0).standard_normal((3, 20))
+    x = np.linalg.pinv(rows) @ [1, 2, 4]
+    fit = sla.lstsq(rows[[0, 1, 2, 2]], [1, 2, 3, 5], ridge=ridge)
+    np.testing.assert_allclose(fit.x, x, atol=1e-12)
+    assert fit.residual_norm == pytest.approx(2**0.5)

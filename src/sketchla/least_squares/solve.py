@@ -10,7 +10,7 @@ from sketchla._checks import read_rng
 from sketchla._plans import Unsuitable, run_plan
 from sketchla._types import Seed, double
 from sketchla.design.model import Model
-from sketchla.factors.methods import factor_design, factor_for_solving
+from sketchla.factors.methods import factor_for_solving
 from sketchla.factors.wide import column_svd, rank_of_columns
 from sketchla.least_squares.diagonal import Iterate, prepare_iteration
 from sketchla.least_squares.graded import GradedWideSystem
@@ -58,7 +58,9 @@ def prepare(method: Method, problem: Problem, targets: Targets | None, rng: Seed
         return TallSolver(
             factor_for_solving(method, problem.tall, targets.design if targets else None, rng)
         )
-    factored = rank_of_columns(problem.wide, factor_design(method, problem.wide.design, None, rng))
+    factored = rank_of_columns(
+        problem.wide, factor_for_solving(method, problem.wide.design, None, rng)
+    )
     if factored is None:
         raise Unsuitable("the rank that its rows show does not hold on unit-norm columns")
     factor = factored.factor
