@@ -5,6 +5,7 @@ import pickle
 
 import mpmath
 import numpy as np
+import pandas as pd
 import pytest
 from conftest import large_paths
 from reference import conditioned, relative_error
@@ -307,9 +308,9 @@ def test_zeros_and_repeats(shape):
         ({"ridges": [np.nan]}, "each of ridges must be finite"),
         ({"folds": 1}, "folds must be at least 2"),
         ({"folds": 4}, "use fewer folds"),
-        ({"folds": [0, 1]}, "a label for each of A's 3 rows"),
+        ({"folds": [0, 1]}, "folds has shape .* one label for each of 3 rows"),
         ({"folds": [0, 0, 0]}, "at least two labels"),
-        ({"folds": [0, 1, np.nan]}, "missing label"),
+        ({"folds": [0, 1, np.nan]}, "folds has no label in row 2"),
         ({"weights": [0, 1, 0]}, "give at least two"),
         ({"weights": [1, 1, -1]}, "weights has a negative entry"),
         ({"A": [1, np.nan, 2]}, "A contains NaN or infinity in row 1"),
@@ -321,3 +322,11 @@ def test_zeros_and_repeats(shape):
 def test_bad_input(change, message):
     with pytest.raises(ValueError, match=message):
         sla.ridge_path(**{"A": [1, 2, 4], "b": [1, 2, 3], "ridges": [1]} | change)
+
+
+def test_folds_must_carry_the_rows_labels():
+    frame = pd.DataFrame({"x": [1.0, 2, 4, 3], "y": [1.0, 2, 3, 5], "site": [7, 7, "b", "b"]})
+    path = sla.ridge_path(frame[["x"]], frame["y"], [1], folds=frame["site"])
+    assert path.folds.tolist() == [0, 0, 1, 1]
+    with pytest.raises(ValueError, match=r"folds\.reindex"):
+        sla.ridge_path(frame[["x"]], frame["y"], [1], folds=frame["site"].iloc[[0, 2, 1, 3]])

@@ -10,7 +10,7 @@ from conftest import large_paths
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special
 from scipy.spatial.distance import cdist
-from sklearn.gaussian_process.kernels import Matern
+from sklearn.gaussian_process.kernels import DotProduct, Matern, WhiteKernel
 from sklearn.metrics.pairwise import pairwise_kernels
 
 import sketchla as sla
@@ -219,3 +219,13 @@ def test_storing_a_huge_kernel_is_refused_at_once():
 def test_long_products_are_shared_out_by_bands(both_paths):
     x, V = np.tile(X, (8, 1)), RNG.standard_normal((len(Y), 2)) * [1, 1j]
     assert_allclose(sla.Kernel(x, Y=Y, gamma=1) @ V, rbf(x, Y) @ V, atol=1e-13)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_white_noise_is_not_dropped_quietly(dtype):
+    points, smooth = X.astype(dtype), Matern() + DotProduct()
+    noisy = smooth + WhiteKernel(1e-3)
+    with pytest.raises(ValueError, match="pass its level as ridge"):
+        sla.Kernel(points, noisy)
+    assert_allclose(sla.Kernel(points, smooth).toarray(), smooth(points), rtol=1e-5)
+    assert_allclose(sla.Kernel(Y, noisy, Y=points).toarray(), noisy(Y, points), rtol=1e-5)

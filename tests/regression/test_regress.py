@@ -310,7 +310,7 @@ REFUSED = {
     "no term": (FRAME, {"features": [], "intercept": False}, "no term"),
     "target absorbed": (FRAME, {"absorb": "y"}, "cannot also be absorbed"),
     "values for names": (FRAME, {"weights": FRAME.w}, "weights takes the names of columns"),
-    "one name twice": (FRAME[["y", "x", "x"]], {}, "the same name"),
+    "one name twice": (FRAME[["y", "x", "x"]], {}, "the same name, 'x'"),
     "array": (np.eye(3), {}, "table is of type ndarray"),
     "unknown keyword": (FRAME, {"clusters": "firm"}, "unexpected keyword argument 'clusters'"),
     "option for files": (FRAME, {"missing": "?"}, "missing= is for files"),

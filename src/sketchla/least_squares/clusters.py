@@ -40,12 +40,17 @@ def _is_missing(label: Any) -> bool:
     return label is None or not (isinstance(equal, bool | np.bool_) and equal)
 
 
-def _codes(variable: Any, m: int) -> Array:
+def label_codes(variable: Any, a: Rows, name: str) -> Array:
+    """Number a label of any type for each row of a, from zero and perhaps with gaps."""
+    m = a.shape[0]
+    if hasattr(variable, "iloc"):
+        axes = Labels(variable.index, ".index"), Labels()
+        require_aligned(a, SimpleNamespace(name=name, shape=(len(variable), 1), labels=axes))
     labels = np.asarray(variable.numpy(force=True) if hasattr(variable, "detach") else variable)
     if isinstance(variable, list | tuple) and labels.dtype.kind in "US":
         labels = np.array(variable, object)  # NumPy would make text of a NaN
     if labels.shape != (m,):
-        raise ValueError(f"clusters has shape {labels.shape}; give one label for each of {m} rows")
+        raise ValueError(f"{name} has shape {labels.shape}; give one label for each of {m} rows")
     codes = _compact(labels)
     if labels.dtype.kind == "O":
         firsts = np.unique(codes, return_index=True)[1]
@@ -56,7 +61,7 @@ def _codes(variable: Any, m: int) -> Array:
         )
     if missing.size:
         raise ValueError(
-            f"clusters has no label in row {missing.min()}; drop such rows or label them"
+            f"{name} has no label in row {missing.min()}; drop such rows or label them"
         )
     return codes
 
@@ -73,13 +78,7 @@ def cluster_codes(clusters: Any, a: Rows) -> list[Array]:
         variables = [table[:, j] for j in range(np.shape(clusters)[1])]
     else:
         variables = [clusters]
-    for variable in variables:
-        if hasattr(variable, "iloc"):
-            labels = Labels(variable.index, ".index"), Labels()
-            require_aligned(
-                a, SimpleNamespace(name="clusters", shape=(len(variable), 1), labels=labels)
-            )
-    return [_codes(variable, m) for variable in variables]
+    return [label_codes(variable, a, "clusters") for variable in variables]
 
 
 def _grouping(codes: Array, used: Array | None) -> Grouping:

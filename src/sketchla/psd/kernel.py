@@ -17,6 +17,9 @@ from sketchla.rows.labels import Labels, require_aligned
 from sketchla.rows.points import UserPairwise, read_points, unit_rows, without_rounded_offsets
 from sketchla.rows.summaries import why_not_finite
 
+#: Two ways to compute one entry may differ by this share, in units of their precision.
+_ROUNDINGS = 100
+
 
 class Kernel(Stored):
     """The matrix of k(xᵢ, yⱼ), which is never stored. Pass it wherever a matrix is expected.
@@ -94,6 +97,8 @@ class Kernel(Stored):
             # Blocks of unequal lengths show at once a function that returns the wrong shape.
             corner = UserPairwise(kernel, None).call(points[0][:2], points[-1][:3])
             self.dtype = working_dtype(corner.dtype, "kernel")
+            if len(points) == 1:
+                _refuse_white_noise(kernel, points[0][:2], corner)
         self._x, self._y = points[0], points[1] if len(points) > 1 else None
 
     def _as_rows(self, name: str) -> KernelRows:
@@ -221,3 +226,15 @@ def _require_same_features(x: Rows, y: Rows) -> None:
     names = [rows.labels[1].values for rows in (x, y)]
     if names[0] is not None and names[1] is not None and list(names[0]) != list(names[1]):
         raise ValueError("X and Y name their columns differently; pass Y[X.columns]")
+
+
+def _refuse_white_noise(kernel: Any, points: Any, corner: Array) -> None:
+    """scikit-learn's `WhiteKernel` shows in `diag`, but never between two blocks of points."""
+    if not hasattr(kernel, "diag"):
+        return
+    rtol = _ROUNDINGS * float(np.finfo(points.dtype).eps)
+    if not np.allclose(kernel.diag(points), corner.diagonal(), rtol, atol=0):
+        raise ValueError(
+            "kernel adds noise to its diagonal, as WhiteKernel does, which a function of two "
+            "blocks of points cannot; leave that term out, and pass its level as ridge"
+        )

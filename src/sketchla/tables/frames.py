@@ -1,6 +1,7 @@
 """Frames of pandas, polars, Arrow and whatever else Narwhals knows: their cells, and new ones."""
 
 import importlib.util
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -35,7 +36,10 @@ def as_frame(table: Any, name: str) -> tuple[Any, Header]:
             "pass a pandas, polars or Arrow frame, or the path of a CSV or Parquet file"
         ) from error
     except nw.exceptions.DuplicateError as error:
-        raise ValueError(f"{name} has columns with the same name; rename them") from error
+        given = Counter(map(str, getattr(table, "column_names", table.columns)))
+        raise ValueError(
+            f"{name} has columns with the same name, {given.most_common(1)[0][0]!r}; rename them"
+        ) from error
     names = list(
         map(str, frame.collect_schema() if isinstance(frame, nw.LazyFrame) else frame.columns)
     )

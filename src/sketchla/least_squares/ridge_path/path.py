@@ -10,12 +10,13 @@ from sketchla._checks import count, non_negative, overflow
 from sketchla._stored import Stored
 from sketchla._types import EPS32, Array, MatrixLike, Seed, is_single
 from sketchla.design.model import read_model
+from sketchla.least_squares.clusters import label_codes
 from sketchla.least_squares.problem import Targets, read_targets
 from sketchla.least_squares.result import brief
 from sketchla.least_squares.ridge_path.fits import Fits
 from sketchla.least_squares.ridge_path.validation import ScoredPath, score_path
 from sketchla.linalg.small import safe_norms
-from sketchla.rows import Job, deliver
+from sketchla.rows import Job, Rows, deliver
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -91,17 +92,10 @@ def read_ridges(ridges: MatrixLike, name: str) -> Array:
     return np.array([non_negative(value, f"each of {name}") for value in np.ravel(ridges).tolist()])
 
 
-def _read_folds(folds: MatrixLike, m: int) -> int | Array | None:
+def _read_folds(folds: MatrixLike, a: Rows) -> int | Array | None:
     if np.ndim(folds) == 0:
         return None if folds is None else count(folds, "folds", 2)
-    if np.shape(folds) != (m,):
-        raise ValueError(
-            f"folds has shape {np.shape(folds)}; give a count, or a label for each of A's {m} rows"
-        )
-    labels = np.asarray(folds)
-    if any(label is None or label != label for label in set(labels.tolist())):
-        raise ValueError("folds has a missing label; give one for each row")
-    return np.unique(labels, return_inverse=True)[1]
+    return np.unique(label_codes(folds, a, "folds"), return_inverse=True)[1]
 
 
 def path_targets(targets: Targets) -> Targets:
@@ -159,7 +153,7 @@ def ridge_path(
     Parameters
     ----------
     A : matrix of shape (m, n)
-        Anything that `lstsq` takes.
+        Any stored matrix that `lstsq` takes, or a `Kernel`.
     b : vector of length m, or matrix with m rows
     ridges : sequence of float
         The penalties on ‖x‖², zero or more, in any order.
@@ -194,7 +188,7 @@ def ridge_path(
     distinct, places = np.unique(given, return_inverse=True)
     with Job(progress, "ridge path") as job:
         targets = path_targets(Targets(read_targets(b, model), model))
-        path = score_path(targets, distinct, _read_folds(folds, model.a.shape[0]), rng)
+        path = score_path(targets, distinct, _read_folds(folds, model.a), rng)
         (x, constant), roots = coefficients(path.fits, targets), root_scores(path, targets)[places]
         if model.offsets is not None:
             constant = constant - model.offsets @ x
