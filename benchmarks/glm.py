@@ -80,7 +80,7 @@ def logistic_passes():
 
 def penalised_logistic():
     """C = 1. newton-cg is the quickest of scikit-learn's solvers that gets near full accuracy."""
-    beside_scikit_learn("multinomial 50,000×768, 20 classes", *classes(), 1, "newton-cg", 1e-13, 2)
+    beside_scikit_learn("multinomial 50,000×768, 20 classes", *classes(), 1, "newton-cg", 1e-10, 2)
     beside_scikit_learn("logistic on TF-IDF", *reviews(), 1, "newton-cg", 1e-13, 2)
 
 

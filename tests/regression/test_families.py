@@ -13,6 +13,9 @@ from numpy.testing import assert_allclose
 
 import sketchla as sla
 from sketchla.cli import main
+from sketchla.factors.plan import find_disjoint
+from sketchla.generalized import fit as fitting
+from sketchla.generalized.plan import Iterated
 
 families = pytest.mark.parametrize("family", ["logistic", "poisson"])
 
@@ -93,6 +96,18 @@ def test_an_absorbed_regressor_and_a_large_mean(family):
     fit = sla.regress(table, "y", ["a", "b", "both"], absorb=["worker", "firm"], family=family)
     assert fit.undetermined == ["both"]
     assert_allclose(fit.table()[:2].iloc[:, :2], plain.table().iloc[:, :2], rtol=1e-8)
+
+
+def test_a_weakly_connected_panel_by_conjugate_gradients(monkeypatch):
+    rng, worker = np.random.default_rng(0), np.arange(3000) // 5
+    firm = (worker // 4 + (np.arange(3000) % 5 == 0)) % 150
+    table = pd.DataFrame({"worker": worker, "firm": firm, "a": rng.standard_normal(3000)})
+    table["y"] = 1 + rng.poisson(np.exp(table.a / 2 + np.sin(firm / 20)))
+    options = {"absorb": ["worker", "firm"], "family": "poisson"}
+    factored = sla.regress(table, "y", **options)
+    # A diagonal preconditioner alone needs more products than this.
+    monkeypatch.setattr(fitting, "plan_fit", lambda design: [Iterated(300, find_disjoint(design))])
+    assert_allclose(sla.regress(table, "y", **options).table(), factored.table(), rtol=1e-9)
 
 
 @pytest.mark.parametrize("absorb", [None, "worker"])

@@ -13,12 +13,16 @@ from sketchla.design.design import Design, with_norms
 from sketchla.factors.exact import exact_factor
 from sketchla.factors.factor import Factor, Factored
 from sketchla.factors.methods import FactorMethod, factor_design
+from sketchla.factors.plan import plan_schur
+from sketchla.factors.schur import SchurComplement
 from sketchla.generalized.objective import Objective
-from sketchla.generalized.plan import Iterated, Method, plan_factor
+from sketchla.generalized.plan import Iterated, Method, most_products, plan_factor
+from sketchla.kernels.block import squared_norms
 from sketchla.least_squares.diagonal import Iterate, prepare_iteration
 from sketchla.least_squares.refinement import PLAIN_DEFECT
 from sketchla.linalg.conjugate_gradients import Form, Progress, conjugate_gradients
 from sketchla.linalg.small import projected_off
+from sketchla.rows.patterns import disjoint_in_order
 
 
 @dataclass
@@ -109,13 +113,33 @@ def _factored(design: Design, method: FactorMethod | None) -> Factored:
     return factored
 
 
-def hessian_at(objective: Objective, x: Array, method: Method, earlier: Factor | None) -> Hessian:
-    """Factor the Hessian, or prepare to iterate with it."""
-    design = objective.weighted_design(x)
+def _by_laplacian(design: Design, disjoint: Array) -> Form | None:
+    """Precondition weakly connected categories by an approximate Cholesky factor, if one fits."""
+    schur = SchurComplement(design, disjoint, disjoint_in_order(design.rows, disjoint))
+    if not any(stage.kind == "laplacian" for stage in plan_schur(schur, most_products(schur.size))):
+        return None
+    split, inverse = schur.split, schur.preconditioner("laplacian")
+
+    def form(g: Array) -> tuple[Array, Array]:
+        top, (rest, size) = g[split.columns], inverse(split.reduced(g))
+        return split.scatter(top - split.coupling @ rest, rest), size + squared_norms(top)
+
+    return form
+
+
+def hessian_at(
+    objective: Objective, x: Array, method: Method, earlier: Factor | None, *, slow: bool = False
+) -> Hessian:
+    """Factor the Hessian, or prepare to iterate with it, which may have proved `slow`."""
+    is_diagonal = isinstance(method, Iterated) and method.disjoint is None
+    design = objective.weighted_design(x, many_passes=not is_diagonal)
     if isinstance(method, Iterated):
         design = with_norms(design)
         solver = prepare_iteration(Iterate("scaled", 0, method.disjoint), design)
-        return Hessian(design, solver.preconditioner, None, solver.deflated)
+        inverse = None
+        if slow and method.disjoint is not None and not solver.deflated.size:
+            inverse = _by_laplacian(design, method.disjoint)
+        return Hessian(design, inverse or solver.preconditioner, None, solver.deflated)
     plan, task = [*plan_factor(design, method, earlier), None], f"cannot factor {design.rows.name}"
     design, factor, _ = run_plan(plan, partial(_factored, design), task, "add a ridge")
     return Hessian(design, factor.preconditioner, factor)

@@ -74,6 +74,8 @@ class Newton:
         #: The gradient's size before the last iterated step, and whether its part along the last
         #: large step was near its rounding.
         self.last_residual, self.moved_in_noise = math.inf, False
+        #: Whether a step has taken so many products that a dearer preconditioner would pay.
+        self.is_slow = False
         self.products_left = getattr(method, "products", most_products(point.x.size))
 
     def run(self) -> Array:
@@ -99,7 +101,8 @@ class Newton:
         """Solve for a step, with a new Hessian if the old one no longer pays."""
         if self.iterates:
             serves = self.last_move > _LARGE_MOVE and self.last_products <= _MANY_PRODUCTS
-            if self.drift > (_USEFUL_DRIFT if serves else _TRUSTED_DRIFT):
+            upgrades = not self.is_slow and self.last_products > 2 * _MANY_PRODUCTS
+            if upgrades or self.drift > (_USEFUL_DRIFT if serves else _TRUSTED_DRIFT):
                 self._renew_hessian()
             return self._iterated_step()
         step = self._step(*self.hessian.solve(self.point.descent))
@@ -199,7 +202,9 @@ class Newton:
 
     def _renew_hessian(self) -> None:
         old, had_all_rows = self.hessian.factor, self.hessian is not self.sampled
-        self.hessian, self.drift = hessian_at(self.objective, self.point.x, self.method, old), 0.0
+        self.is_slow |= self.last_products > 2 * _MANY_PRODUCTS
+        self.hessian = hessian_at(self.objective, self.point.x, self.method, old, slow=self.is_slow)
+        self.drift = 0.0
         new = self.hessian.factor
         if had_all_rows and old and new and new.preconditioner.rank < old.preconditioner.rank:
             raise Unsuitable("its fitted means are too extreme to determine all coefficients")

@@ -160,11 +160,11 @@ class Objective(NamedTuple):
         hints = product_hints(self.rows, x)
         return hints | {"row_flops": hints["row_flops"] + 600 * x.shape[1]}
 
-    def weighted_design(self, x: Array) -> Design:
+    def weighted_design(self, x: Array, *, many_passes: bool = True) -> Design:
         """Return the design whose Gram matrix is the Hessian; with classes, its mean over them."""
         build = partial(_root_weighted, self.responses.layout, x)
         view = View(build, self.sources, len(x), FLOAT64)
-        return Design.of(copied_if_cheaper(view), self.model, self.shift)
+        return Design.of(copied_if_cheaper(view) if many_passes else view, self.model, self.shift)
 
     def informative_weights(self, x: Array) -> tuple[Rows, bool]:
         """Return each row's curvature, but zero where it has faded; and whether any has."""
