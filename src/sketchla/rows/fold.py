@@ -104,7 +104,17 @@ def _plan(
         leaves[0].chunk_rows, max(rows, int(_GROWTH_FOR_CHUNKS * BLOCK_BYTES / stored_bytes))
     )
     rows = -(-m // (pieces * chunk)) * chunk
-    edges = {*range(0, m, rows), m, *(int(cut) for leaf in leaves for cut in leaf.cuts())}
+    starts: Sequence[int] = range(0, m, rows)
+    if (
+        pieces == workers > 1
+        and sources[0].is_sparse
+        and sources[0].is_zero_copy
+        and not fold.row_bytes
+    ):
+        # Each thread has one block, so they finish together only if the blocks store equally much.
+        before = sources[0].read(0, m).data.indptr
+        starts = np.searchsorted(before, np.arange(workers) * (before[-1] / workers)).tolist()
+    edges = {*starts, m, *(int(cut) for leaf in leaves for cut in leaf.cuts())}
     spans = list(itertools.pairwise(sorted(edges)))
     return spans, min(workers, len(spans))
 

@@ -135,9 +135,15 @@ def weighted_normal(a: tuple[Array, Array, Array], weights: Array, pairs: Array)
     (starts, columns, data), squares = a, 0.0
     for i in range(weights.size):
         first, end = _at(starts[i]), _at(starts[i + 1])
-        image = 0.0
-        for p in range(first, end):
-            image += data[p] * pairs[_at(2) * _at(columns[p])]
+        # Two sums, so that each addition need not wait for the last.
+        image, other, rest = 0.0, 0.0, first
+        while rest + _at(1) < end:
+            image += data[rest] * pairs[_at(2) * _at(columns[rest])]
+            other += data[rest + _at(1)] * pairs[_at(2) * _at(columns[rest + _at(1)])]
+            rest += _at(2)
+        if rest < end:
+            other += data[rest] * pairs[_at(2) * _at(columns[rest])]
+        image += other
         weighted = weights[i] * image
         squares += weighted * image
         for p in range(first, end):
