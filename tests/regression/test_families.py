@@ -111,10 +111,11 @@ def test_a_weakly_connected_panel_by_conjugate_gradients(monkeypatch):
 
 
 @pytest.mark.parametrize("absorb", [None, "worker"])
-def test_separation_names_the_term(absorb):
+@pytest.mark.parametrize("firm", [0, 2], ids=["the baseline", "another level"])
+def test_separation_names_the_term(absorb, firm):
     table = panel("poisson")
-    table.loc[table.firm == 2, "y"] = 0
-    with pytest.raises(ValueError, match="column 'firm=2' predicts 'y' perfectly"):
+    table.loc[table.firm == firm, "y"] = 0
+    with pytest.raises(ValueError, match=f"column 'firm={firm}' predicts 'y' perfectly"):
         sla.regress(table, "y", ["a"], categorical="firm", absorb=absorb, family="poisson")
 
 
@@ -182,3 +183,24 @@ def test_real_data_agree_with_pyfixest(name, family, target, features, absorb, c
         assert fit.rows_used == len(peer.resid())
         assert_allclose(fit.table().coefficient, peer.coef(), rtol=1e-8)
         assert_allclose(fit.table().standard_error, peer.vcov(theirs).se(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("absorb", [None, "worker"])
+def test_separation_names_a_feature(absorb):
+    table = panel("poisson").assign(shut=lambda t: (t.y == 0) & (t.a > 0))
+    with pytest.raises(ValueError, match="column 'shut' predicts 'y' perfectly"):
+        sla.regress(table, "y", ["a", "shut"], absorb=absorb, family="poisson")
+
+
+@pytest.mark.parametrize("absorb", [None, "worker"])
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_no_share_of_a_constant_is_explained(family, absorb):
+    table = panel("poisson").assign(y=0.1)
+    assert np.isnan(sla.regress(table, "y", ["a"], absorb=absorb, family=family).r_squared)
+
+
+def test_booleans_that_were_saved_as_text(tmp_path):
+    table = panel("logistic").assign(y=lambda t: t.y == 1, b=lambda t: t.b > 0)
+    table.assign(b=table.b.astype(str).str.upper()).to_csv(path := tmp_path / "t.csv")
+    saved, held = (sla.regress(own, "y", ["a", "b"], family="logistic") for own in (path, table))
+    assert saved.coefficients == pytest.approx(held.coefficients, rel=1e-10)

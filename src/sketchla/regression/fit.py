@@ -12,6 +12,7 @@ from sketchla.regression.description import Description
 from sketchla.regression.estimate import estimate
 from sketchla.regression.fitted import Fitted, FittedRows
 from sketchla.regression.generalized import (
+    refuse_pure_levels,
     require_in_range,
     without_uninformative_rows,
     working_regression,
@@ -59,6 +60,12 @@ def _require_clusters(clusters: list[Category], errors: str) -> None:
             )
 
 
+def _has_constant_target(table: Table) -> bool:
+    place, used = len(table.roles.features), _used(table)
+    y = table.spool.numbers.column(place)[slice(None) if used is None else used]
+    return place not in table.spool.remainders and y.min() == y.max()
+
+
 def fit_table(
     table: Table,
     errors: str,
@@ -77,6 +84,8 @@ def fit_table(
     lone = len(table.dropped) - incomplete
     if distribution and table.roles.absorbed:
         table = without_uninformative_rows(table, distribution, _used(table))
+    if distribution and table.roles.categories:
+        refuse_pure_levels(table, distribution, _used(table))
     header, roles, data = table.header, table.roles, table.data("the features")
     names = [INTERCEPT] * bool(data.intercept) + list(data.names)
     if not (names or roles.absorbed):
@@ -113,6 +122,9 @@ def fit_table(
         estimates = replace(
             estimates, degrees_of_freedom=np.inf, r_squared=explained, within_r_squared=None
         )
+    if (working or data.intercept or roles.absorbed) and _has_constant_target(table):
+        # There is nothing to explain, and the share would be a ratio of rounding errors.
+        estimates = replace(estimates, r_squared=np.nan)
     without_baseline = len(roles.categories) - len(data.baselines)
     terms = Terms(
         [header.names[j] for j in roles.features],

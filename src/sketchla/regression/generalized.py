@@ -24,6 +24,7 @@ from sketchla.rows.columns import on_host, sparse_side_by_side
 from sketchla.rows.patterns import select_columns
 from sketchla.rows.summaries import product_view
 from sketchla.tables.data import Data
+from sketchla.tables.levels import level_names
 from sketchla.tables.table import Table
 from sketchla.tables.wording import quoted
 
@@ -51,6 +52,29 @@ def require_in_range(table: Table, family: Family) -> None:
         name = f"{header.path}: column {quoted(header.names[table.roles.target[0]])}"
         row = table.positions()[outside[0]] + header.is_file
         raise outside_range(family, name, y[outside[0]], str(row))
+
+
+def refuse_pure_levels(table: Table, family: Family, used: Array | None) -> None:
+    """Name the levels that have only the lowest response, or only the highest.
+
+    Newton's method would find them too, but would blame all the other levels for a baseline.
+    """
+    rows = slice(None) if used is None else used
+    y = table.spool.numbers.column(len(table.roles.features))[rows]
+    names, is_predicted = [], np.zeros(len(y), bool)
+    for category in map(table.category, table.roles.categories):
+        codes = category.codes[rows]
+        sizes, at_lowest, at_highest = (
+            np.bincount(codes, own) for own in (None, y == 0, y == family.highest)
+        )
+        is_pure = (sizes > 0) & (np.maximum(at_lowest, at_highest) == sizes)
+        levels = level_names(category.levels[np.flatnonzero(is_pure)])
+        names += [quoted(f"{category.name}={level}") for level in levels]
+        is_predicted |= is_pure[codes]
+    # A single response in all rows has an error of its own.
+    if names and y.min() < y.max():
+        target = quoted(table.header.names[table.roles.target[0]])
+        raise Separation([], names, target, int(is_predicted.sum()), penalty="")
 
 
 def _on_cycles(first: Array, second: Array, may_rise: Array, may_fall: Array) -> Array:

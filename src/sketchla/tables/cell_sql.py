@@ -91,11 +91,17 @@ def level_sql(text: str, kind: Kind, dialect: Dialect) -> str:
         ELSE nfc_normalize({_trimmed(text)}) END"""
 
 
+def _word_value(cell: str, dialect: Dialect) -> str:
+    """Return SQL for the value of text that spells no number. Frames save booleans as words."""
+    return f"""CASE WHEN {_is_marker(cell, dialect)} THEN 'nan'
+        ELSE CASE {_folded(cell)} WHEN 'true' THEN '1' WHEN 'false' THEN '0' ELSE 'inf' END END"""
+
+
 def number_sql(cell: str, kind: Kind, dialect: Dialect) -> str:
     """Return SQL for a cell's value: NaN if it is missing, and infinite if it is not a number."""
     value = value_sql(cell, kind, dialect)
-    missing = _is_marker(cell, dialect) if kind == "VARCHAR" else "false"
-    number = f"coalesce({value}, CASE WHEN {missing} THEN 'nan' ELSE 'inf' END::DOUBLE)"
+    word = _word_value(cell, dialect) if kind == "VARCHAR" else "'inf'"
+    number = f"coalesce({value}, {word}::DOUBLE)"
     marked = f" OR {_equals_marker(value, kind, dialect)}" if dialect.missing else ""
     # Outside a CASE, DuckDB would compute the parts that repeat for every cell, needed or not.
     return f"CASE WHEN {cell} IS NULL{marked} THEN 'nan'::DOUBLE ELSE {number} END"
