@@ -90,7 +90,7 @@ def glm(
     Parameters
     ----------
     A : real matrix of shape (m, n)
-        Anything that `lstsq` takes, in any units and of any rank. A vector is one column.
+        Any stored matrix that `lstsq` takes, in any units and of any rank. A vector is one column.
     y : vector of length m
         For "logistic", labels of 0 and 1, or the shares of successes in groups whose sizes are the
         weights. For "poisson", counts or any other numbers that are not negative.
