@@ -85,7 +85,7 @@ def penalised_logistic():
 
 
 def absorbed_poisson():
-    """Minutes late on tail number, date and destination, from a frame to clustered errors."""
+    """Minutes in the air on tail number, date and destination, from a frame to clustered errors."""
     if not (importlib.util.find_spec("pyfixest") and FLIGHTS.exists()):
         print("skipped: this needs pyfixest and the flights data")
         return
@@ -93,13 +93,13 @@ def absorbed_poisson():
     import pyfixest
 
     table = pd.read_csv(FLIGHTS).assign(date=lambda t: 100 * t.month + t.day)
-    table = table.assign(late=table.arr_delay.clip(lower=0), day=table.date)
-    terms, absorb = ["dep_delay", "air_time"], ["tailnum", "date", "dest"]
-    formula, options = f"late ~ {' + '.join(terms)} | {' + '.join(absorb)}", {"cluster": "day"}
+    table = table.assign(day=table.date)
+    terms, absorb = ["dep_delay", "hour"], ["tailnum", "date", "dest"]
+    formula, options = f"air_time ~ {' + '.join(terms)} | {' + '.join(absorb)}", {"cluster": "day"}
 
     def ours():
         return sla.regress(
-            table, "late", terms, absorb=absorb, family="poisson", drop_missing=True, **options
+            table, "air_time", terms, absorb=absorb, family="poisson", drop_missing=True, **options
         )
 
     def theirs():
