@@ -34,3 +34,14 @@ def test_estimators_go_by_position(method):
     assert_allclose(
         getattr(LinearRegression(), method)(FRAME, y, weights).coef_, [2, 0], atol=1e-12
     )
+
+
+def test_a_penalty_and_a_start_must_carry_the_columns_labels():
+    penalty, start = pd.DataFrame({"n": [0.0], "x": [1.0]}), pd.Series({"n": 0.0, "x": 2.0})
+    with pytest.raises(ValueError, match=r"pass penalty\.reindex\(columns=A\.columns\)"):
+        sla.lstsq(FRAME, B, ridge=1, penalty=penalty)
+    with pytest.raises(ValueError, match=r"pass x0\.reindex\(index=A\.columns\)"):
+        sla.lstsq(FRAME, B, x0=start)
+    aligned = {"penalty": penalty[FRAME.columns], "x0": start[FRAME.columns]}
+    normal = FRAME.T @ FRAME + np.diag([1.0, 0.0])
+    assert_allclose(sla.lstsq(FRAME, B, ridge=1, **aligned).x, np.linalg.solve(normal, B @ FRAME))

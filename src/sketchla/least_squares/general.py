@@ -25,6 +25,7 @@ from sketchla.linalg.small import safe_norms
 from sketchla.operators import as_operator, is_operator
 from sketchla.operators.entries import OperatorRows
 from sketchla.rows import Job, Rows, View, as_rows, in_memory
+from sketchla.rows.labels import columns_of, require_aligned
 from sketchla.rows.summaries import column_norms, finite_column_peaks, product_view
 
 
@@ -70,6 +71,7 @@ def _read_penalty(penalty: MatrixLike, model: Model) -> Rows | None:
         remedy = "pass scipy.sparse.diags_array of it" if rows.is_vector else "give it as many"
         shown = "is a vector" if rows.is_vector else f"has {rows.shape[1]} columns"
         raise ValueError(f"penalty {shown}, and A has {n} columns; {remedy}")
+    require_aligned(columns_of(model.a), columns_of(rows))
     if not model.ridge:
         raise ValueError("penalty is weighted by ridge, which is zero; give a positive ridge")
     if rows.dtype.kind == "c" and model.a.dtype.kind != "c":
@@ -88,6 +90,7 @@ def _read_start(x0: MatrixLike, model: Model, b: Rows) -> Array:
             f"x0 has the shape {rows.shape[: 2 - rows.is_vector]}; give it that of x, which is "
             f"{shape[: 2 - b.is_vector]}"
         )
+    require_aligned(columns_of(model.a), rows)
     dtype = double(np.promote_types(model.a.dtype, b.dtype))
     if rows.dtype.kind == "c" and dtype.kind != "c":
         raise TypeError("x0 is complex, and A and b are real; pass its real part")

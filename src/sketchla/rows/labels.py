@@ -1,6 +1,7 @@
 """The labels that a frame carries on its axes, and the check that operands agree on them."""
 
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 import numpy as np
@@ -55,6 +56,11 @@ class _Labelled(Protocol):
     name: str
     shape: tuple[int, int]
     labels: tuple[Labels, Labels]
+
+
+def columns_of(rows: _Labelled) -> _Labelled:
+    """Return what `require_aligned` needs of a source's transpose, without making one."""
+    return SimpleNamespace(name=rows.name, shape=rows.shape[::-1], labels=rows.labels[::-1])
 
 
 def require_aligned(*sources: _Labelled | None) -> None:
