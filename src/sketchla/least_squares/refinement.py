@@ -93,7 +93,8 @@ def refine(system: System) -> list[float]:
         at_floor = done | slow | (plain & (errors * system.defect <= system.aim))
         if (doubtful := at_floor & (system.errors > system.limit)).any():
             system.sharpen(doubtful)
-        acceptable = system.errors <= np.where(slow, max(system.limit, system.floor), system.limit)
+        stuck = slow & (not plain)
+        acceptable = system.errors <= np.where(stuck, max(system.limit, system.floor), system.limit)
         done = (at_floor & acceptable) | (system.errors <= system.aim)
         if (slow & ~acceptable).any():
             setbacks, plain = setbacks + 1, False

@@ -88,7 +88,8 @@ class FactoredSystem(TallSystem):
             self.x = factor.null.remove(self.x)
             # Cleaning may have made the null vectors sixteen times less null.
             level = min(16 * factor.null.level / self.norm, self.design.default_cutoff)
-            self.floor = level * self.design.magnification(factor.largest).max()
+            basis, noisy = factor.null.basis, self.design.magnification(factor.largest)[:, None]
+            self.floor = level * (squared_norms(basis * noisy) / squared_norms(basis)).max() ** 0.5
 
     def _assess(self) -> None:
         self.projected = self.P.adjoint_times(self.gradient)
@@ -125,13 +126,19 @@ class FactoredSystem(TallSystem):
         bound = self._bound(x, progress.residual, squares, self.margin * progress.size)
         return bound <= self.aim / 2
 
+    def _precondition(self, g: Array) -> tuple[Array, Array]:
+        step, size = self.P(g)
+        # Under a ridge, moving along the null space changes the gradient, so it cannot wait.
+        null = None if self.design.penalty is None else self.factor.null
+        return null.remove(step) if null else step, size
+
     def correct(self, active: Array, *, plain: bool) -> None:
         if plain:
             step = self.P.times(self.projected * active)
         else:
             step = conjugate_gradients(
                 self.design.normal_times,
-                self.P,
+                self._precondition,
                 self.gradient * active,
                 self._finished,
                 reduction=min(EPS * self.factor.cond, 1e-3),
