@@ -21,6 +21,13 @@ settings.load_profile("seeded")
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 NUMERIC = ["year", "month", "day", "dep_time", "sched_dep_time", "dep_delay", "sched_arr_time"]
 NUMERIC += ["air_time", "distance", "hour", "minute"]
+# These test the limits on threads themselves.
+ON_THREADS = {
+    "test_user_operator",
+    "test_concurrency",
+    "test_limits",
+    "test_cli_tables",
+}
 
 
 @contextlib.contextmanager
@@ -44,8 +51,18 @@ def both_paths(request):
 
 @pytest.fixture
 def one_thread():
-    """Threaded LAPACK crawls while another test process holds a core."""
     with threadpool_limits(1):
+        yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def serial_blas(request):
+    """Threaded BLAS crawls while another test process holds a core. Passes keep their threads."""
+    if request.path.stem in ON_THREADS:
+        yield
+        return
+    with threadpool_limits(1), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(threads, "thread_count", lambda: 2)
         yield
 
 
