@@ -284,7 +284,9 @@ def test_a_known_dispersion_replaces_the_residual_variance():
     x, y, codes, weights = panel(14)
     truth = Written(x, y, codes, 1000 * weights)
     got = fit(x, y, 1000 * weights, absorbed=codes, dispersion=2.0)
-    assert_allclose(got.covariance(), 2 * truth.influence @ truth.influence.T, rtol=1e-10)
+    # With absorbed effects, pyfixest corrects even a known variance by (N − 1)/(N − K).
+    variance = 2 * (len(y) - 1) / (len(y) - 2 - parameters(codes))
+    assert_allclose(got.covariance(), variance * truth.influence @ truth.influence.T, rtol=1e-10)
 
 
 def test_a_negative_two_way_variance_is_replaced_and_reported():
