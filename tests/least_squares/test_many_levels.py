@@ -110,3 +110,23 @@ def test_levels_that_never_occur_get_zero_and_no_standard_error():
     assert_allclose(fit.x, truth.x, atol=1e-12)
     assert_allclose(fit.standard_errors("HC1"), truth.standard_errors("HC1"))
     assert np.isnan(fit.standard_errors()[:2]).all()
+
+
+@pytest.mark.parametrize("method", ["auto", "iterative"])
+@pytest.mark.parametrize(("workers", "firms"), [(70_017, 11_669), (700_001, 3)])
+def test_long_sums_do_not_hide_the_null_vector_of_an_intercept(method, workers, firms):
+    fit = fitted(panel(3 * workers, workers, firms, intercept=True), method)
+    assert fit.rank in (None, workers + firms - 1)
+    for part in fit.x[:workers], fit.x[workers:]:
+        assert abs(part.mean()) < 1e-11
+
+
+# `check` leaves the null space out of its bound, and so asks for more than backward stability. At
+# ridge 1e-6 the iteration proves a backward error of 2e-16 with x still 4e-4 off, and stops.
+@pytest.mark.parametrize(
+    ("method", "ridge"), [("auto", 1e-10), ("auto", 1e-6), ("auto", 1e-2), ("iterative", 1e-10)]
+)
+def test_a_ridge_that_is_faint_for_heavy_levels_only(method, ridge):
+    weights = np.tile(10 ** np.random.default_rng(1).uniform(-9, 9, 600), 4)
+    case = panel(2400, 600, 10, weights=weights, ridge=ridge, intercept=True)
+    check(case, fitted(case, method))

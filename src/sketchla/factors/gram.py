@@ -71,6 +71,8 @@ def _factor(design: Design, unit: Array, dtype: DType, split: Elimination | None
     single = is_single(dtype)
     limits, eps = (SINGLE_LIMITS, EPS32) if single else (DOUBLE_LIMITS, 2 * EPS)
     highest = 1 / max(1 / limits.highest_cond, 3 * design.cutoff)
+    # Long sums make the rounding of a Schur complement a larger share of a weak direction.
+    doubtful = min(limits.doubtful_cond, 0.1 / (split.rounding + EPS) ** 0.5 if split else np.inf)
 
     def confirmed(found: Cholesky | None) -> Factor | None:
         if not found:
@@ -78,7 +80,7 @@ def _factor(design: Design, unit: Array, dtype: DType, split: Elimination | None
         factor = Factor(
             found.preconditioner, "gram", found.largest, found.cond, eps * found.cond**2
         )
-        if found.cond > limits.doubtful_cond and not weak_directions_are_real(design, factor):
+        if found.cond > doubtful and not weak_directions_are_real(design, factor):
             return None
         return _confirm_null(design, factor, *found.null) if found.null else factor
 

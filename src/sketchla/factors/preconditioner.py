@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sketchla._checks import require_memory
-from sketchla._types import Array
+from sketchla._types import EPS, Array
 from sketchla.kernels import blas
 from sketchla.kernels.block import squared_norms
 from sketchla.linalg.power_iteration import estimate_norm
@@ -33,6 +33,11 @@ class Elimination(NamedTuple):
     coupling: Any
     #: How many columns A has.
     size: int
+
+    @property
+    def rounding(self) -> float:
+        """How far off the Schur complement may be: its sums run over all eliminated columns."""
+        return float(EPS * self.coupling.shape[0])
 
     def coupled(self, top: Array) -> Array:
         """Return couplingᴴ·top."""

@@ -121,7 +121,10 @@ class SchurComplement:
     @cached
     def _inverse_diagonal(self) -> Array:
         left = 1 - column_squares(self.coupling)
-        return np.where(left > _NULL_ENTRY, 1 / np.maximum(left, _NULL_ENTRY), 0)[:, None]
+        noise = np.maximum(
+            _NULL_ENTRY, EPS * np.bincount(self.split.coupling.indices, None, self.size)
+        )
+        return np.where(left > noise, 1 / np.maximum(left, noise), 0)[:, None]
 
     def _diagonal(self, g: Array) -> tuple[Array, Array]:
         step = g * self._inverse_diagonal
@@ -163,7 +166,8 @@ class SchurComplement:
         overlaps = self.overlaps.tocoo()
         dense[overlaps.row, overlaps.col] += overlaps.data
         np.fill_diagonal(dense, dense.diagonal() + 1)
-        least, pivoted = DOUBLE_LIMITS.null_pivot, blas.lapack_routine("pstrf", dense.dtype)
+        least = max(DOUBLE_LIMITS.null_pivot, self.split.rounding)
+        pivoted = blas.lapack_routine("pstrf", dense.dtype)
         is_null = dense.diagonal().real.max() <= least
         upper, order, rank, _ = pivoted(dense, tol=least, overwrite_a=True)
         rank = 0 if is_null else rank

@@ -26,6 +26,8 @@ from sketchla.rows.summaries import scale_columns
 _REDUCTION = 1e-15
 # Two solutions that differ only in their rounding must agree to half the digits of their type.
 _DRIFT = {False: EPS**0.5, True: EPS32**0.5}
+# The most times that a solution is refined again after its null space has been removed.
+_SHORTENINGS = 50
 
 
 class NormalProduct:
@@ -146,11 +148,21 @@ class IterativeSolver:
             x = self.first_solution(b)
         elif x is None:
             x = np.zeros((len(self.design.norms), len(b.norms)), self.design.dtype)
-        system = IterativeSystem(self, Start(b, x), targets)
-        history = refine(system)
-        if self.shorten:
-            system.x = self.shorten(system.x - kept) + kept
-            system.fit_squares = self.design.residual(system.x, b)[2]
+        history: list[float] = []
+        moved = np.inf
+        for _ in range(_SHORTENINGS):
+            system = IterativeSystem(self, Start(b, x), targets)
+            history += refine(system)
+            if not self.shorten:
+                break
+            x, before = self.shorten(system.x - kept) + kept, moved
+            moved = float((squared_norms(x - system.x) / (squared_norms(x) + TINY)).max()) ** 0.5
+            system.x, system.fit_squares = x, self.design.residual(x, b)[2]
+            # Under a ridge that move has changed the gradient, so refine while the moves shrink.
+            if self.design.penalty is None or not system.limit < moved < 0.9 * before:
+                break
+        else:
+            raise Unsuitable("its weights or scales are too uneven to settle without a factor")
         return system, history
 
     def solve(self, targets: Targets, start: Array | None = None) -> Solution:

@@ -58,7 +58,9 @@ def connected_null_vectors(solver: SchurSolver) -> tuple[DisjointVectors, bool]:
     # The sets share no row either, so one product measures them all.
     candidates = DisjointVectors(entries, labels).matrix.T
     product = design.normal_times(entries[:, None].astype(design.dtype))[0][:, 0]
-    is_null = np.abs(candidates @ product) <= (4 * EPS) ** 2 * (candidates @ entries)
+    # A set's sum over its levels rounds by up to eps for each of them.
+    rounding = EPS * np.diff(candidates.tocsr().indptr) * (abs(candidates) @ np.abs(product))
+    is_null = np.abs(candidates @ product) <= (4 * EPS) ** 2 * (candidates @ entries) + rounding
     confirmed = DisjointVectors(entries, np.where(np.append(is_null, False)[labels], labels, -1))
     return confirmed, bool(is_null.all()) and len(schur.second) == schur.size
 
@@ -84,7 +86,8 @@ def null_space_remover(solver: SchurSolver) -> Callable[[Array], Array]:
         return float(np.sqrt(squares.max())), bool((squares <= noise).all())
 
     def minimise(z: Array, _: float) -> Array:
-        return in_rest.remove(z - solver.solve_rest(solver.schur(z)[0], _RESOLVED))
+        resolved = max(_RESOLVED, 100 * split.rounding)
+        return in_rest.remove(z - solver.solve_rest(solver.schur(z)[0], resolved))
 
     filled = np.ones(solver.schur.size, bool) if design.zero is None else ~design.zero[split.rest]
     found, noise = np.zeros((0, 0)), 0.0
