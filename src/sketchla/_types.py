@@ -20,6 +20,8 @@ COMPLEX64: DType = np.dtype(np.complex64)
 COMPLEX128: DType = np.dtype(np.complex128)
 EPS = 2.0**-52
 EPS32 = 2.0**-23
+#: Between these norms, a sum of float64 squares has neither overflowed nor underflowed.
+LEAST_SAFE_NORM, MOST_SAFE_NORM = 1e-140, 1e140
 
 
 def double(dtype: DType) -> DType:

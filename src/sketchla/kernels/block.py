@@ -14,7 +14,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from sketchla._types import Array, DType, double, is_single, real
+from sketchla._types import LEAST_SAFE_NORM, MOST_SAFE_NORM, Array, DType, double, is_single, real
 from sketchla.kernels import blas
 
 #: Entries from which a result that was made on a device stays there.
@@ -273,9 +273,9 @@ class Block(ABC):
     def _guarded_norms(self, squares: Array) -> Array:
         """Take the roots of `row_squares` in place, and measure again what left the range."""
         norms: Array = np.sqrt(squares, out=squares)
-        ordinary = norms.min(initial=1) > 1e-140 and norms.max(initial=1) < 1e140
+        ordinary = norms.min(initial=1) > LEAST_SAFE_NORM and norms.max(initial=1) < MOST_SAFE_NORM
         if not (ordinary or is_single(self.dtype)):
-            doubtful = np.flatnonzero(~((norms > 1e-140) & (norms < 1e140)))
+            doubtful = np.flatnonzero(~((norms > LEAST_SAFE_NORM) & (norms < MOST_SAFE_NORM)))
             if doubtful.size:
                 rows = self.take(doubtful)
                 peaks = rows.peaks(1)

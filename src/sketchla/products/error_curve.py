@@ -6,15 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from sketchla._types import Array
+from sketchla._types import LEAST_SAFE_NORM, MOST_SAFE_NORM, Array
 from sketchla.products.matmul import matmul
 from sketchla.products.probabilities import matmul_mse, sampling_probabilities
 from sketchla.rows import Rows
 
 #: Runs behind each measured error: one alone scatters widely when the product is small.
 _RUNS = 5
-#: Outside these norms, the mean squared error would overflow or underflow.
-_SAFE_NORMS = 1e-140, 1e140
 
 
 class ErrorCurves(NamedTuple):
@@ -38,7 +36,7 @@ def measure_errors(a: Rows, b: Rows, counts: Array, generator: np.random.Generat
     p = sampling_probabilities(a, b)
     exact = np.asarray(matmul(a, b, samples=max(len(p), 1)))
     size = _norm(exact)
-    if size and not _SAFE_NORMS[0] < size < _SAFE_NORMS[1]:
+    if size and not LEAST_SAFE_NORM < size < MOST_SAFE_NORM:
         raise ValueError(f"A @ B has norm {size:.1e}, whose square is out of range; rescale A")
     predicted = np.sqrt(matmul_mse(a, b, samples=1) / counts) / (size or 1)
 

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from sketchla._types import FLOAT64, Array, DType, double, is_single, real
+from sketchla._types import FLOAT64, LEAST_SAFE_NORM, Array, DType, double, is_single, real
 from sketchla.kernels.block import Block, reciprocal_power_of_two
 from sketchla.products.terms import Sizes, Terms, frobenius
 from sketchla.rows import gather, in_memory
@@ -138,7 +138,9 @@ class Sample:
     def may_underflow(self, dtype: DType) -> bool:
         """Tell whether some column is so small that its products would be lost in this type."""
         peaks = np.concatenate(self.peaks())
-        return bool(peaks[peaks > 0].min(initial=1) <= (1e-12 if is_single(dtype) else 1e-140))
+        return bool(
+            peaks[peaks > 0].min(initial=1) <= (1e-12 if is_single(dtype) else LEAST_SAFE_NORM)
+        )
 
     def rescaled(self, column_sizes: list[Array]) -> tuple[Self, list[Array], Array]:
         """Bring columns of these sizes near 1, so that no entry of the sum underflows.

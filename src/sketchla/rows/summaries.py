@@ -8,7 +8,17 @@ from typing import Any
 import numpy as np
 
 from sketchla._checks import not_finite, overflow
-from sketchla._types import EPS32, FLOAT64, Array, DType, double, is_single, single
+from sketchla._types import (
+    EPS32,
+    FLOAT64,
+    LEAST_SAFE_NORM,
+    MOST_SAFE_NORM,
+    Array,
+    DType,
+    double,
+    is_single,
+    single,
+)
 from sketchla.kernels import blas
 from sketchla.kernels.block import Block, reciprocal_power_of_two
 from sketchla.rows.passes import MergeTree, accumulate, collect, reduce, total
@@ -122,7 +132,7 @@ def column_squares(rows: Rows) -> Array:
 def column_norms(rows: Rows) -> Array:
     """Return each column's norm at any scale, refusing NaN and infinity."""
     norms: Array = np.sqrt(column_squares(rows))
-    if not ((norms > 1e-140) & (norms < 1e140)).all():
+    if not ((norms > LEAST_SAFE_NORM) & (norms < MOST_SAFE_NORM)).all():
         peaks = finite_column_peaks(rows)
         if ((peaks > 1e130) | ((peaks > 0) & (peaks < 1e-130))).any():
             factors = reciprocal_power_of_two(peaks)
