@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
-from sketchla.kernels.dense import tiles
+from sketchla.kernels.dense import sketch_loops, tiles
 from sketchla.kernels.dense.block import DenseBlock
 from sketchla.kernels.dense.compiled import CompiledDenseBlock
 from sketchla.kernels.sparse.block import SparseBlock
@@ -148,7 +148,7 @@ def test_tiles(order, stored, working, m, n, k):
     np.testing.assert_array_equal(gram, 1 + np.triu(exact.T @ exact))
     targets, values = rng.integers(0, k, (3, m)).astype(np.uint32), rng.choice([-1.0, 2], (3, m))
     sketch, truth = np.ones((2, k, n))
-    tiles.add_sketch(sketch, a, targets, values)
+    sketch_loops.add_sketch(sketch, a, targets, values)
     np.add.at(truth, targets, values[:, :, None] * exact)
     np.testing.assert_array_equal(sketch, truth)
 

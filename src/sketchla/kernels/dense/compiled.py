@@ -98,7 +98,7 @@ class CompiledDenseBlock(DenseBlock):
 
     def gather_into(self, out: Array, rows: Array, factors: Array, part: int, parts: int) -> None:
         """Fill one contiguous part of out = diag(factors)·A[rows], which is in A's memory order."""
-        from sketchla.kernels.dense import loops
+        from sketchla.kernels.dense import sketch_loops as loops
 
         length = out.shape[self.by_columns]
         own = slice(length * part // parts, length * (part + 1) // parts)
@@ -111,7 +111,7 @@ class CompiledDenseBlock(DenseBlock):
         return type(self)(self.data.T).row_squares()
 
     def add_sketch(self, out: Array, targets: Array, values: Array) -> None:
-        from sketchla.kernels.dense import loops
+        from sketchla.kernels.dense import sketch_loops as loops
 
         if out.dtype.kind != self.dtype.kind:
             self.scaled(out.dtype).add_sketch(out, targets, values)
@@ -125,9 +125,9 @@ class CompiledDenseBlock(DenseBlock):
                 tile.copy_into(copy)
                 type(self)(copy).add_sketch(out, targets[:, span], values[:, span])
         elif transposes:
-            tiles.add_sketch(out, self.data, targets, values)
+            loops.add_sketch(out, self.data, targets, values)
         elif n >= 64 and len(targets) > 1 and visits >= 8 and out.nbytes > 2 * CACHE_BYTES:
-            tiles.add_sketch(_as_real(out), _as_real(self.data), targets, values)
+            loops.add_sketch(_as_real(out), _as_real(self.data), targets, values)
         else:
             loops.scatter_rows(_as_real(self.data), targets, values, _as_real(out))
 

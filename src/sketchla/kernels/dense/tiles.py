@@ -1,7 +1,6 @@
 """The loops that work on cached tiles of a real block: their buffers, and where they pay."""
 
 import functools
-import math
 
 import numpy as np
 
@@ -182,13 +181,3 @@ def thin_product(
     ahead = _patch_lines(patch, stored.shape[1], stored.strides[0], a.itemsize)
     loops.add_thin_product(stored, flipped, thin, patch, ahead, out, by_rows, squares)
     return out[:length, :k], squares[0]
-
-
-def add_sketch(out: Array, a: Array, targets: Array, values: Array) -> None:
-    """Do what `Block.add_sketch` does, by panels of even width."""
-    from sketchla.kernels.dense import loops
-
-    panels = math.ceil(a.shape[1] / loops.PANEL_COLUMNS)
-    width = 8 * math.ceil(a.shape[1] / (8 * panels))
-    rows, panel = (aligned(out.dtype, length, width) for length in (32, len(out)))
-    loops.scatter_panels(a, targets, values, rows, panel, _next_lines(a[:32, :width]), out)
