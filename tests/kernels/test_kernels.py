@@ -146,11 +146,22 @@ def test_tiles(order, stored, working, m, n, k):
     gram = np.ones((n, n), order="F")
     tiles.add_gram(gram, a, working)
     np.testing.assert_array_equal(gram, 1 + np.triu(exact.T @ exact))
-    targets, values = rng.integers(0, k, (3, m)).astype(np.uint32), rng.choice([-1.0, 2], (3, m))
-    sketch, truth = np.ones((2, k, n))
-    sketch_loops.add_sketch(sketch, a, targets, values)
-    np.add.at(truth, targets, values[:, :, None] * exact)
-    np.testing.assert_array_equal(sketch, truth)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("stored", "df")
+@settings(max_examples=20)
+@given(st.integers(1, 5000), st.integers(1, 140), st.integers(1, 300))
+def test_sums_by_targets(order, stored, m, n, d):
+    """In several runs and panels, with rows of the sketch that get nothing."""
+    rng = np.random.default_rng([m, n, d])
+    a = np.full((m + 9, n + 9), np.nan, stored, order)[1 : m + 1, 2 : n + 2]
+    a[:] = rng.integers(-9, 10, (m, n))
+    targets, values = rng.integers(0, d, (3, m)).astype(np.uint32), rng.choice([-1.0, 2], (3, m))
+    sketch = np.ones((d, n))
+    sketch_loops.sum_by_targets(a, targets, values, sketch)
+    entries = values.ravel(), (targets.ravel(), np.tile(np.arange(m), 3))
+    np.testing.assert_array_equal(sketch, 1 + sparse.coo_array(entries, shape=(d, m)) @ a)
 
 
 @pytest.mark.parametrize("kind", ["compiled rows", "compiled columns", "compiled sparse"])

@@ -212,6 +212,30 @@ def lane(_: Any, value: Any, index: Any) -> Any:
 
 
 @operation
+def load_transposed(_: Any, matrix: Any, i: Any, j: Any) -> Any:
+    """Read the eight columns of matrix[i:i + 8, j:j + 8] as float64."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector, rows = _stored(context, matrix)[0], []
+        for row in range(LANES):
+            place = arguments[0], builder.add(arguments[1], _I64(row)), arguments[2]
+            first = builder.bitcast(_address(context, builder, matrix, place), vector.as_pointer())
+            rows.append(builder.load(first, align=1))
+        # Three rounds of taking the even and the odd lanes of each pair make a transpose.
+        halves = [
+            ir.Constant(ir.VectorType(_I32, LANES), list(range(odd, 2 * LANES, 2)))
+            for odd in (0, 1)
+        ]
+        for _ in range(3):
+            pairs = list(zip(rows[::2], rows[1::2], strict=True))
+            rows = [builder.shuffle_vector(*pair, half) for half in halves for pair in pairs]
+        wide = [row if vector == _VECTOR else builder.fpext(row, _VECTOR) for row in rows]
+        return context.make_tuple(builder, signature.return_type, wide)
+
+    return types.UniTuple(_lanes, LANES)(matrix, types.int64, types.int64), generate
+
+
+@operation
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """Return a·b + c in each lane."""
 

@@ -11,9 +11,9 @@ Hints: TypeAlias = dict[str, Any]
 _SPARSE_ENTRY_BYTES = 12
 #: Drawing a normal entry needs four temporary words.
 _GAUSSIAN_ENTRY_BYTES = 32
-#: From this many columns a sketch outgrows the cache, and is updated one panel at a time.
-_PANELS_FROM = 128
-#: A block must then be long enough to add about this many rows to each row of a cached panel.
+#: From this many columns a dense block is sketched one panel of columns at a time.
+_PANELS_FROM = 64
+#: A block must then be long enough to add about this many rows to each row of the sketch.
 _ADDITIONS_FOR_EACH_ROW = 16
 
 

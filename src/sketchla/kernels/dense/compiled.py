@@ -10,11 +10,13 @@ from sketchla.kernels import blas, fused
 from sketchla.kernels.block import Block
 from sketchla.kernels.dense import tiles
 from sketchla.kernels.dense.adjustment import UNADJUSTED, Adjustment
-from sketchla.kernels.dense.block import CACHE_BYTES, DenseBlock
+from sketchla.kernels.dense.block import DenseBlock
 from sketchla.kernels.fallback import falls_back, first_that_runs
 
 #: Bytes of a block in Fortran order that are turned into C order at a time.
 _PANEL_BYTES = 1 << 22
+#: From this many columns, and additions to each row of a sketch, its entries are worth sorting.
+_SORTED_COLUMNS, _SORTED_ADDITIONS = 64, 4
 #: Rows of a block in Fortran order that fill half of a packed line, in float64.
 _SHORT_COLUMN = 64
 #: With more right-hand sides than this, the loop for one at a time loses to tiles, or to BLAS.
@@ -117,19 +119,18 @@ class CompiledDenseBlock(DenseBlock):
             self.scaled(out.dtype).add_sketch(out, targets, values)
             return
         (m, n), transposes = self.shape, self.by_columns and self.shape[1] > 1
-        # A cached panel pays if each row of the output is added to several times.
-        visits = m * len(targets) / len(out)
-        if transposes and (self.dtype.kind == "c" or visits < 1):
+        additions = loops.additions_in_run(m, len(targets), len(out))
+        sorts = n >= _SORTED_COLUMNS and len(targets) > 1 and additions >= _SORTED_ADDITIONS
+        if transposes and (self.dtype.kind == "c" or additions < 1):
             for span, tile in self.runs(1 + _PANEL_BYTES // (n * self.dtype.itemsize)):
                 copy = np.empty(tile.shape, self.dtype)
                 tile.copy_into(copy)
                 type(self)(copy).add_sketch(out, targets[:, span], values[:, span])
         elif transposes:
-            loops.add_sketch(out, self.data, targets, values)
-        elif n >= 64 and len(targets) > 1 and visits >= 8 and out.nbytes > 2 * CACHE_BYTES:
-            loops.add_sketch(_as_real(out), _as_real(self.data), targets, values)
+            loops.sum_by_targets(self.data, targets, values, out)
         else:
-            loops.scatter_rows(_as_real(self.data), targets, values, _as_real(out))
+            loop = loops.sum_by_targets if sorts else loops.scatter_rows
+            loop(_as_real(self.data), targets, values, _as_real(out))
 
     def _suits_tiles(self, dtype: DType, columns: range | None = None) -> bool:
         is_real = "c" not in (self.dtype.kind, dtype.kind)

@@ -16,6 +16,7 @@ from sketchla.kernels.simd import (
     add,
     fma,
     load,
+    load_transposed,
     multiply,
     prefetch,
     splat,
@@ -184,10 +185,12 @@ def pack(source: Array, out: Array) -> None:
             for j in range(0, n, LANES):
                 store(out, i, j, LANES, load(source, i, j, n - j))
         return
-    for j in range(0, n - n % 8, 8):
-        for i in range(m):
-            for k in range(8):
-                out[_at(i), _at(j + k)] = source[_at(i), _at(j + k)]
-    for j in range(n - n % 8, n):
-        for i in range(m):
+    down, across = m - m % LANES, n - n % LANES
+    for j in range(0, across, LANES):
+        for i in range(0, down, LANES):
+            rows = load_transposed(source.T, j, i)
+            for k in range(LANES):
+                store(out, i + k, j, LANES, rows[k])
+    for j in range(0 if down < m else across, n):
+        for i in range(down if j < across else 0, m):
             out[_at(i), _at(j)] = source[_at(i), _at(j)]

@@ -1,27 +1,23 @@
 """Compiled loops that sketch a real dense block, or gather some of its rows."""
 
-import math
+from typing import Any
 
 import numpy as np
 
 from sketchla._types import Array
 from sketchla.kernels.dense.loops import pack
-from sketchla.kernels.dense.tiles import _next_lines
 from sketchla.kernels.fused import aligned
-from sketchla.kernels.jit import kernel
-from sketchla.kernels.simd import (
-    LANES,
-    add,
-    fma,
-    load,
-    multiply,
-    prefetch,
-    prefetch_bytes,
-    splat,
-    store,
-)
+from sketchla.kernels.jit import inline, kernel
+from sketchla.kernels.simd import LANES, add, fma, load, multiply, prefetch, splat, store
 
-PANEL_COLUMNS = 32
+#: A row of a panel is summed in eight registers.
+_PANEL_COLUMNS = 8 * LANES
+#: A run of rows should add about this many to each row of a sketch, to repay fetching that row.
+_ADDITIONS = 16
+#: The least and the most rows in a run. A panel of the most takes 6 MB of the third-level cache.
+_RUN_ROWS = 2048, 12_288
+#: How far prefetches lead: in rows or cache lines of a panel, and in rows of a sketch.
+_AHEAD, _SUMS_AHEAD = 16, 4
 # An unsigned index spares Numba's test for a negative one.
 _at = np.uint64
 
@@ -49,37 +45,115 @@ def scatter_rows(a: Array, targets: Array, values: Array, out: Array) -> None:
                 store(out, target, whole, rest, v)
 
 
-@kernel
-def scatter_panels(
-    a: Array, targets: Array, values: Array, rows: Array, panel: Array, ahead: Array, out: Array
+@inline
+def _sort_by_target(
+    targets: Array, values: Array, ends: Array, sources: Array, weights: Array
 ) -> None:
-    """As `scatter_rows`, in either order: by a few `rows`, into a cached `panel` of zeros.
+    """List the columns and values of a sketch's entries by rows; row t's end at ends[t]."""
+    ends[:] = 0
+    for e in range(targets.shape[0]):
+        for i in range(targets.shape[1]):
+            ends[_at(targets[e, i])] += 1
+    before = 0
+    for t in range(len(ends)):
+        ends[t], before = before, before + ends[t]
+    for i in range(targets.shape[1]):
+        for e in range(targets.shape[0]):
+            target = _at(targets[e, i])
+            sources[_at(ends[target])], weights[_at(ends[target])] = i, values[e, i]
+            ends[target] += 1
 
-    `ahead` holds the byte offsets of entries to fetch meanwhile.
+
+@inline
+def _added(before: Any, panel: Array, i: int, coming: int, vector: int, weight: Any) -> Any:
+    """Add one weighted vector of the panel's row i, if the panel is so wide."""
+    if vector * LANES >= panel.shape[1]:
+        return before
+    prefetch(panel, coming, vector * LANES)
+    return fma(load(panel, i, vector * LANES, LANES), weight, before)
+
+
+@inline
+def _add_sums(panel: Array, ends: Array, sources: Array, weights: Array, out: Array) -> None:
+    """Multiply the sorted sketch by a panel. Each row of `out` is read and written only once."""
+    n, start = out.shape[1], 0
+    for t in range(len(out)):
+        for j in range(0, n + LANES, LANES):
+            prefetch(out, t + _SUMS_AHEAD, j)
+        s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = splat(0.0)
+        for entry in range(start, ends[t]):
+            i, coming = sources[_at(entry)], sources[_at(entry + _AHEAD)]
+            w = splat(weights[_at(entry)])
+            s0, s1 = _added(s0, panel, i, coming, 0, w), _added(s1, panel, i, coming, 1, w)
+            s2, s3 = _added(s2, panel, i, coming, 2, w), _added(s3, panel, i, coming, 3, w)
+            s4, s5 = _added(s4, panel, i, coming, 4, w), _added(s5, panel, i, coming, 5, w)
+            s6, s7 = _added(s6, panel, i, coming, 6, w), _added(s7, panel, i, coming, 7, w)
+        start, sums = ends[t], (s0, s1, s2, s3, s4, s5, s6, s7)
+        for vector in range(len(sums)):
+            j = vector * LANES
+            if j < n:
+                store(out, t, j, n - j, add(load(out, t, j, n - j), sums[vector]))
+
+
+@inline
+def _pack_ahead(a: Array, panel: Array) -> None:
+    """Pack a panel, whose pieces are too short for the processor to fetch them unasked."""
+    m, n = a.shape
+    if a.strides[1] == a.itemsize:
+        for i in range(m):
+            for j in range(0, n + LANES, LANES):
+                prefetch(a, i + _AHEAD, min(j, n - 1))
+            pack(a[i : i + 1], panel[i:])
+        return
+    for j in range(0, n, LANES):
+        for i in range(0, m, LANES):
+            later = i + _AHEAD * LANES
+            for column in range(j, j + LANES):
+                prefetch(a.T, column + LANES * (later >= m), later - m * (later >= m))
+            pack(a[i : i + LANES, j : j + LANES], panel[i:, j:])
+
+
+@kernel
+def _sum_panels(
+    a: Array,
+    targets: Array,
+    values: Array,
+    panel: Array,
+    ends: Array,
+    sources: Array,
+    weights: Array,
+    out: Array,
+) -> None:
+    rows, width = panel.shape
+    for start in range(0, len(a), rows):
+        run = slice(start, start + rows)
+        _sort_by_target(targets[:, run], values[:, run], ends, sources, weights)
+        for j in range(0, a.shape[1], width):
+            _pack_ahead(a[run, j : j + width], panel)
+            _add_sums(panel, ends, sources, weights, out[:, j : j + width])
+
+
+def _even_share(length: int, most: int) -> int:
+    """Return the size of the fewest equal parts that are no larger than `most`."""
+    return -(-length // -(-length // most))
+
+
+def additions_in_run(m: int, nnz: int, d: int) -> float:
+    """Return how many rows of a block `sum_by_targets` would add to each of d rows at a time."""
+    return min(m, _RUN_ROWS[1]) * nnz / d
+
+
+def sum_by_targets(a: Array, targets: Array, values: Array, out: Array) -> None:
+    """Do what `scatter_rows` does, in either order, by adding up each row of `out` in registers.
+
+    That only reads the cached rows of a, where scattering must read and write a row of `out`.
     """
-    (m, n), width = a.shape, panel.shape[1]
-    for first in range(0, n, width):
-        for start in range(0, m, len(rows)):
-            part = a[start : start + len(rows), first : first + width]
-            pack(part, rows)
-            pace, filled = len(ahead) // (4 * len(targets)) + 1, part.shape[1]
-            # Fetching in short bursts keeps the memory busy without stalling on it.
-            for step in range(4 * len(targets)):
-                for line in range(step * pace, min((step + 1) * pace, len(ahead))):
-                    prefetch_bytes(part, ahead[_at(line)])
-                e, quarter = step // 4, step % 4
-                for i in range(quarter * len(part) // 4, (quarter + 1) * len(part) // 4):
-                    target, w = targets[e, _at(start + i)], splat(values[e, _at(start + i)])
-                    for j in range(0, PANEL_COLUMNS, LANES):
-                        if j < filled:
-                            v = fma(load(rows, i, j, LANES), w, load(panel, target, j, LANES))
-                            store(panel, target, j, LANES, v)
-        for i in range(len(out)):
-            for j in range(first, min(first + width, n), LANES):
-                prefetch(out, i + 8, j)
-                v = add(load(out, i, j, n - j), load(panel, i, j - first, LANES))
-                store(out, i, j, n - j, v)
-                store(panel, i, j - first, LANES, splat(0.0))
+    nnz, (least, most) = len(targets), _RUN_ROWS
+    rows = _even_share(len(a), min(max(_ADDITIONS * len(out) // nnz, least), most))
+    width = _even_share(a.shape[1], _PANEL_COLUMNS)
+    panel, ends = aligned(a.dtype, rows, width + -width % LANES), np.empty(len(out), np.int64)
+    sources, weights = np.zeros(rows * nnz + _AHEAD, np.uint32), np.empty(rows * nnz)
+    _sum_panels(a, targets, values, panel, ends, sources, weights, out)
 
 
 @kernel
@@ -110,11 +184,3 @@ def gather_columns(at: Array, rows: Array, factors: Array, out: Array) -> None:
     for j in range(n - n % 4, n):
         for i in range(rows.size):
             out[j, i] = factors[i] * at[j, rows[i]]
-
-
-def add_sketch(out: Array, a: Array, targets: Array, values: Array) -> None:
-    """Do what `Block.add_sketch` does, by panels of even width."""
-    panels = math.ceil(a.shape[1] / PANEL_COLUMNS)
-    width = 8 * math.ceil(a.shape[1] / (8 * panels))
-    rows, panel = (aligned(out.dtype, length, width) for length in (32, len(out)))
-    scatter_panels(a, targets, values, rows, panel, _next_lines(a[:32, :width]), out)
