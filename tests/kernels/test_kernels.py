@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from sketchla.kernels.dense import sketch_loops, tiles
+from sketchla.kernels.dense.adjustment import UNADJUSTED
 from sketchla.kernels.dense.block import DenseBlock
 from sketchla.kernels.dense.compiled import CompiledDenseBlock
 from sketchla.kernels.sparse.block import SparseBlock
@@ -143,9 +144,11 @@ def test_tiles(order, stored, working, m, n, k):
         product, squares = tiles.thin_product(a, thin, transposed)
         np.testing.assert_array_equal(product, big @ thin)
         np.testing.assert_array_equal(squares, (exact**2).sum(axis=1))
-    gram = np.ones((n, n), order="F")
-    tiles.add_gram(gram, a, working)
+    gram, cross = np.ones((n, n), order="F"), np.ones((n, 3 * k), order="F")
+    b = rng.integers(-9, 10, (m, 3 * k)).astype(float)
+    tiles.add_gram(a, UNADJUSTED, b, working, gram, cross)
     np.testing.assert_array_equal(gram, 1 + np.triu(exact.T @ exact))
+    np.testing.assert_array_equal(cross, 1 + exact.T @ b)
 
 
 @pytest.mark.parametrize("order", "CF")

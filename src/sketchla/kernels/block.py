@@ -21,6 +21,9 @@ from sketchla.kernels import blas
 RESIDENT_FROM = 1 << 16
 #: Entries of a copy that stays in the second-level cache.
 _RUN_ENTRIES = 1 << 16
+#: How much rounding to 16-bit integers typically changes a column, beside its norm. The most is
+#: √3 times that.
+QUANTIZED_EPS = 2e-4
 
 
 def to_host_if_small(result: Array, order: Literal["F"] | None = None) -> Array:
@@ -137,6 +140,18 @@ class Block(ABC):
     @abstractmethod
     def add_gram(self, out: Array, dtype: DType) -> None:
         """Add AᴴA, computed in at least `dtype`, to the upper triangle of a Fortran-order array."""
+
+    def add_normal_equations(
+        self, sums: list[Array], b: "Block | None", dtype: DType, *, quantized: bool = False
+    ) -> None:
+        """Add AᴴA to sums[0] likewise; given b, add Aᴴb and b's squared norms to the other two.
+
+        If `quantized`, the entries may first be rounded to 16-bit integers, where that is quicker.
+        """
+        self.add_gram(sums[0], dtype)
+        if b:
+            sums[1] += self.adjoint_times(self.entries_of(b, double(self.dtype)))
+            sums[2] += b.column_squares()
 
     def add_shifted_gram(self, out: Array, dtype: DType, shift: Array, owed: Array) -> None:
         """Do the same for A − shift, except that shiftᴴ·owed + owedᴴ·shift is still to subtract.

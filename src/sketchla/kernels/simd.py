@@ -84,7 +84,17 @@ def _address(context: Any, builder: Any, kind: Any, arguments: Any) -> Any:
 def _stored(context: Any, kind: Any) -> tuple[Any, str]:
     """Return the vector type in memory, and the suffix of LLVM's intrinsics for it."""
     vector = ir.VectorType(context.get_value_type(kind.dtype), LANES)
-    return vector, f"v{LANES}f{kind.dtype.bitwidth}.p0"
+    return vector, f"v{LANES}{kind.dtype.name[0]}{kind.dtype.bitwidth}.p0"
+
+
+def _emit_load(context: Any, builder: Any, kind: Any, place: Any, mask: Any) -> Any:
+    vector, suffix = _stored(context, kind)
+    pointer = builder.bitcast(_address(context, builder, kind, place), vector.as_pointer())
+    operands = pointer, _I32(1), mask, ir.Constant(vector, None)
+    value = emit_call(builder, f"llvm.masked.load.{suffix}", vector, *operands)
+    if kind.dtype == types.int32:
+        return builder.sitofp(value, _VECTOR)
+    return value if vector == _VECTOR else builder.fpext(value, _VECTOR)
 
 
 @operation
@@ -92,15 +102,36 @@ def load(_: Any, matrix: Any, i: Any, j: Any, count: Any) -> Any:
     """Read matrix[i, j:j + count] as float64; the other lanes are zero."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector, suffix = _stored(context, matrix)
-        pointer = builder.bitcast(
-            _address(context, builder, matrix, arguments), vector.as_pointer()
-        )
-        operands = pointer, _I32(1), _mask(builder, arguments[3]), ir.Constant(vector, None)
-        value = emit_call(builder, f"llvm.masked.load.{suffix}", vector, *operands)
-        return value if vector == _VECTOR else builder.fpext(value, _VECTOR)
+        return _emit_load(context, builder, matrix, arguments, _mask(builder, arguments[3]))
 
     return _lanes(matrix, types.int64, types.int64, types.int64), generate
+
+
+@operation
+def load_transposed(_: Any, matrix: Any, i: Any, j: Any, rows: Any, count: Any) -> Any:
+    """Read the eight columns of matrix[i:i + rows, j:j + count]; the other lanes are zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (source, top, left, height, width), vectors = arguments, []
+        for r in map(_I64, range(LANES)):
+            # Even with every lane masked, a load from outside the matrix can take 50 ns.
+            present = builder.icmp_signed("<", r, height)
+            place = source, builder.select(present, builder.add(top, r), _I64(0)), left
+            mask = _mask(builder, builder.select(present, width, _I64(0)))
+            vectors.append(_emit_load(context, builder, matrix, place, mask))
+        # Each round exchanges the off-diagonal squares of twice the size of the round before.
+        for size in 1, 2, 4:
+            kept = [k + (LANES - size) * bool(k & size) for k in range(LANES)]
+            orders = [ir.VectorType(_I32, LANES)([k + by for k in kept]) for by in (0, size)]
+            vectors = [
+                builder.shuffle_vector(
+                    vectors[r & ~size], vectors[r | size], orders[bool(r & size)]
+                )
+                for r in range(LANES)
+            ]
+        return context.make_tuple(builder, signature.return_type, vectors)
+
+    return types.UniTuple(_lanes, LANES)(matrix, *[types.int64] * 4), generate
 
 
 @operation
@@ -182,6 +213,20 @@ def prefetch_bytes(_: Any, matrix: Any, offset: Any) -> Any:
 
 
 @operation
+def first_byte(_: Any, matrix: Any) -> Any:
+    """Return a vector that starts where a matrix does, and has one type for all matrices."""
+    kind = types.Array(types.uint8, 1, "C", readonly=True)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first = context.make_array(matrix)(context, builder, arguments[0]).data
+        vector = context.make_array(kind)(context, builder)
+        vector.data = builder.bitcast(first, vector.data.type)
+        return vector._getvalue()
+
+    return kind(matrix), generate
+
+
+@operation
 def splat(_: Any, value: Any) -> Any:
     """Put one number in every lane."""
 
@@ -212,30 +257,6 @@ def lane(_: Any, value: Any, index: Any) -> Any:
 
 
 @operation
-def load_transposed(_: Any, matrix: Any, i: Any, j: Any) -> Any:
-    """Read the eight columns of matrix[i:i + 8, j:j + 8] as float64."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector, rows = _stored(context, matrix)[0], []
-        for row in range(LANES):
-            place = arguments[0], builder.add(arguments[1], _I64(row)), arguments[2]
-            first = builder.bitcast(_address(context, builder, matrix, place), vector.as_pointer())
-            rows.append(builder.load(first, align=1))
-        # Three rounds of taking the even and the odd lanes of each pair make a transpose.
-        halves = [
-            ir.Constant(ir.VectorType(_I32, LANES), list(range(odd, 2 * LANES, 2)))
-            for odd in (0, 1)
-        ]
-        for _ in range(3):
-            pairs = list(zip(rows[::2], rows[1::2], strict=True))
-            rows = [builder.shuffle_vector(*pair, half) for half in halves for pair in pairs]
-        wide = [row if vector == _VECTOR else builder.fpext(row, _VECTOR) for row in rows]
-        return context.make_tuple(builder, signature.return_type, wide)
-
-    return types.UniTuple(_lanes, LANES)(matrix, types.int64, types.int64), generate
-
-
-@operation
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """Return a·b + c in each lane."""
 
@@ -244,6 +265,21 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
         return emit_call(builder, name, arguments[0].type, *arguments)
 
     return a(a, a, a), generate
+
+
+@operation
+def rounded_pairs(_: Any, low: Any, high: Any) -> Any:
+    """Round two vectors of float32 to 16-bit integers, and join each lane's two in an int32."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        integers = ir.VectorType(_I32, low.count)
+        # Adding 1.5·2²³ leaves the nearest integer in the last bits of a float32.
+        added = arguments[0].type([1.5 * 2**23] * low.count)
+        first, second = (builder.bitcast(builder.fadd(v, added), integers) for v in arguments)
+        first = builder.and_(first, integers([0xFFFF] * low.count))
+        return builder.or_(first, builder.shl(second, integers([16] * low.count)))
+
+    return _Lanes(types.int32, low.count)(low, low), generate
 
 
 @operation

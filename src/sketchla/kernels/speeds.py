@@ -5,6 +5,8 @@ from sketchla.kernels.dense import tiles
 
 #: `Block.thin_product` multiplies this many columns at a time, so fewer cost as much.
 THIN_COLUMNS = tiles.THIN_COLUMNS
+#: Whether `Block.add_normal_equations` quantizes a large dense block of this width and type.
+quantizes_gram = tiles.quantizes
 
 
 def gram_uses_blas(columns: int) -> bool:

@@ -70,7 +70,7 @@ def _block_rows(fold: Fold, sources: Sequence[Rows], stored_bytes: float) -> int
         share = stored_bytes * sources[0].shape[0] / 16
         size = min(max(share, DEVICE_BLOCK_BYTES), 4 * DEVICE_BLOCK_BYTES)
         return max(fold.least_rows, int(size / (stored_bytes + fold.row_bytes)))
-    views = sources[0].is_zero_copy
+    views = sources[0].is_zero_copy or sources[0].is_adjusted_on_load
     rows = max(1, int((BLOCK_BYTES if views else COPIED_BLOCK_BYTES) / stored_bytes))
     if fold.row_bytes:
         rows = min(rows, max(1, COPIED_BLOCK_BYTES // fold.row_bytes))

@@ -149,28 +149,34 @@ def pair_flops(left: Rows, right: Rows) -> float:
     return flops * (4 if left.dtype.kind == "c" else 1)
 
 
-def _add_gram(dtype: DType, sums: list[Array], _: int, a: Block, b: Block | None = None) -> None:
-    a.add_gram(sums[0], dtype)
-    if b:
-        sums[1] += a.adjoint_times(a.entries_of(b, double(a.dtype)))
-        sums[2] += b.column_squares()
+def _add_gram(
+    dtype: DType, quantized: bool, sums: list[Array], _: int, a: Block, b: Block | None = None
+) -> None:
+    a.add_normal_equations(sums, b, dtype, quantized=quantized)
 
 
 def _gram_hints(a: Rows) -> dict[str, Any]:
     return {"least_rows": 8 * a.shape[1], "row_flops": pair_flops(a, a) / 2}
 
 
-def gram_matrix(a: Rows, b: Sequence[Rows] = (), dtype: DType | None = None) -> list[Array]:
+def gram_matrix(
+    a: Rows, b: Sequence[Rows] = (), dtype: DType | None = None, *, quantized: bool = False
+) -> list[Array]:
     """Return the upper triangle of AᴴA and, given b, also Aᴴb and b's squared column norms.
 
-    The products are computed in `dtype` and added up in double precision.
+    The products are computed in `dtype` and added up in double precision. For `quantized`, see
+    `Block.add_normal_equations`.
     """
     n, wide = a.shape[1], double(a.dtype)
     layouts: list[tuple[tuple[int, ...], DType]] = [((n, n), wide)]
     for rows in b:
         layouts += [((n, rows.shape[1]), wide), ((rows.shape[1],), FLOAT64)]
-    step = partial(_add_gram, wide if dtype is None else dtype)
-    gram, *right = accumulate(step, layouts, a, *b, order="F", **_gram_hints(a))
+    step = partial(_add_gram, wide if dtype is None else dtype, quantized)
+    hints = _gram_hints(a)
+    for rows in b:
+        hints["row_flops"] += pair_flops(a, rows)
+        hints["row_bytes"] = 8 * rows.shape[1]
+    gram, *right = accumulate(step, layouts, a, *b, order="F", **hints)
     return [gram, *map(np.asarray, right)]
 
 

@@ -8,7 +8,7 @@ from sketchla._types import FLOAT64, Array
 from sketchla.kernels.blas import has_contiguous_rows
 from sketchla.kernels.fused import frozen
 
-#: Kernels read whole vectors, so what they read for each row or column has this many more entries.
+#: Kernels read whole vectors of the shift, so it has this many more entries.
 _PADDING = 8
 _ONES, _ZEROS = frozen(np.ones((1, _PADDING)), FLOAT64), frozen(np.zeros((1, _PADDING)), FLOAT64)
 
@@ -26,10 +26,9 @@ class Adjusted(NamedTuple):
     shift: Array
     factors: Array
     offsets: Array
-    #: 1, or 0 if the first few factors and offsets serve for all rows.
-    step: int
-    #: Whether the entries are just those of a.
-    is_plain: bool
+    #: 1, or 0 if the first few factors serve for all rows; and the same for the offsets.
+    factor_step: int
+    offset_step: int
 
 
 class Adjustment(NamedTuple):
@@ -56,22 +55,21 @@ class Adjustment(NamedTuple):
         # A column of ones is a column of zeros less a shift of −1.
         shift = np.zeros((1, n + 1 + _PADDING))
         shift[0, n] = -1
-        factors, offsets, row_shift = _ONES, _ZEROS, None
+        factors, offsets = self.rows, None
         if self.shift is not None and self.shift.ndim == 2:
             assert not self.ones
-            row_shift = self.shift[:, 0]
+            offsets = -self.shift[:, 0] * (1 if factors is None else factors)
         elif self.shift is not None:
             shift[0, :n] = self.shift
-        varies = self.rows is not None or row_shift is not None
-        if varies:
-            factors, offsets = np.zeros((2, 1, m + _PADDING))
-            factors[0, :m] = 1 if self.rows is None else self.rows
-            if row_shift is not None:
-                offsets[0, :m] = -row_shift * factors[0, :m]
-        stored = a.T if by_columns else a
-        per_row = frozen(factors, FLOAT64), frozen(offsets, FLOAT64)
         return Adjusted(
-            stored, by_columns, (m, n + self.ones), shift, *per_row, int(varies), self.is_plain
+            a.T if by_columns else a,
+            by_columns,
+            (m, n + self.ones),
+            shift,
+            _ONES if factors is None else frozen(factors[None], FLOAT64),
+            _ZEROS if offsets is None else frozen(offsets[None], FLOAT64),
+            int(factors is not None),
+            int(offsets is not None),
         )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from sketchla._cached import cached
 from sketchla._types import FLOAT64, Array, DType, double, real
 from sketchla.kernels import blas, fused
-from sketchla.kernels.block import Block
+from sketchla.kernels.block import Block, reciprocal_power_of_two, squared_norms
 from sketchla.kernels.dense import tiles
 from sketchla.kernels.dense.adjustment import UNADJUSTED, Adjustment
 from sketchla.kernels.dense.block import DenseBlock
@@ -138,12 +138,34 @@ class CompiledDenseBlock(DenseBlock):
         return is_real and fits and tiles.available()
 
     def add_gram(self, out: Array, dtype: DType) -> None:
-        if not (out.dtype == FLOAT64 and self._suits_tiles(dtype, tiles.GRAM_COLUMNS)):
+        if out.dtype == FLOAT64 and self._suits_tiles(dtype, tiles.GRAM_COLUMNS):
+            self.add_normal_equations([out], None, dtype)
+        else:
             super().add_gram(out, dtype)
+
+    def add_normal_equations(
+        self, sums: list[Array], b: Block | None, dtype: DType, *, quantized: bool = False
+    ) -> None:
+        (m, n), quantized = self.shape, quantized and tiles.quantizes(self.shape[1], dtype)
+        if not self._suits_tiles(dtype, None if quantized else tiles.GRAM_COLUMNS):
+            super().add_normal_equations(sums, b, dtype)
             return
-        part = np.zeros_like(out)
-        tiles.add_gram(part, self.stored, dtype, self.adjustment)
-        out += part
+        targets = b.dense(FLOAT64) if b else np.empty((m, 0))
+        squares, scales = squared_norms(targets), np.ones(targets.shape[1])
+        if b and dtype != FLOAT64:
+            # b may lie far outside the range of float32.
+            scales = reciprocal_power_of_two(np.sqrt(squares))
+            targets = targets * scales
+        # Narrow matrices are the long ones: a sum for each block keeps rounding from building up.
+        gram = sums[0] if n >= 256 else np.zeros_like(sums[0])
+        cross = np.zeros((n, len(scales)), order="F")
+        products = tiles.INTEGER_PAIRS if quantized else dtype
+        tiles.add_gram(self.stored, self.adjustment, targets, products, gram, cross)
+        if gram is not sums[0]:
+            sums[0] += gram
+        if b:
+            sums[1] += cross / scales
+            sums[2] += squares
 
     def add_shifted_gram(self, out: Array, dtype: DType, shift: Array, owed: Array) -> None:
         if self._suits_tiles(dtype):
@@ -199,8 +221,8 @@ class CompiledDenseBlock(DenseBlock):
     def _goes_one_by_one(self, vectors: Array, shift: Array | None = None) -> bool:
         """Tell whether to multiply by one vector at a time, in double precision."""
         most = _ONE_BY_ONE_UP_TO if self._fuses(vectors) else _ONE_BY_ONE_WITHOUT_TILES
-        if not self.adjustment.is_plain:
-            most = 1
+        if self.adjustment.shift is not None and self.adjustment.shift.ndim == 2:
+            most = 0
         as_reals = vectors.dtype.kind != "c" or (self.dtype.kind == "c" and not self.by_columns)
         return shift is None and as_reals and self.stored.size > 0 and 0 < vectors.shape[1] <= most
 
@@ -243,7 +265,7 @@ class CompiledDenseBlock(DenseBlock):
     def _residual_one_by_one(self, b: Block | None, x: Array) -> tuple[Array, Array]:
         """An x without rows stands for zeros."""
         m, (n, k), is_complex = self.shape[0], x.shape, x.dtype.kind == "c"
-        targets = b.dense(double(self.dtype)) if b else np.broadcast_to(x[:1] * 0, (m, k))
+        targets = b.dense(double(self.dtype)) if b else np.zeros((m, k), x.dtype)
         if not is_complex:
             return self._real_residual(self.stored, targets, x.T)
         # Seen as real, the rows give Re(Ax) against conj(x) and Im(Ax) against i·conj(x).
@@ -259,22 +281,14 @@ class CompiledDenseBlock(DenseBlock):
         k, n = len(xt), a.shape[1] + self.adjustment.ones
         run, high, low = np.zeros((3, k, n // 8 * 8 + 8))
         squares = np.zeros(k)
-        b = b.view()
-        b.flags.writeable = False  # one compiled version, with or without a right-hand side
-        operands = b, np.ascontiguousarray(xt), run, high, low, squares
-        tile = np.zeros((1, (256 if n < 8 else 512) + 8))
-        adjusted = None if self.adjustment.is_plain else self.adjustment.of(a)
-        if adjusted is None and self.by_columns:
-            loops.residual_by_columns(a.T, *operands, tile)
-        elif adjusted is None:
-            loops.residual_by_rows(a, *operands, None, None)
-        elif not (adjusted.by_columns or adjusted.offsets.any()):
-            factors = adjusted.factors if adjusted.step else None
-            loops.residual_by_rows(a, *operands, adjusted.shift, factors)
+        adjusted = self.adjustment.of(a)
+        shift = None if self.adjustment.is_plain else adjusted.shift
+        factors = adjusted.factors if adjusted.factor_step else None
+        sums = np.ascontiguousarray(xt), run, high, low, squares
+        if adjusted.by_columns:
+            tile = fused.aligned(FLOAT64, 1, (256 if n < 8 else 512) + 8)
+            shift = None if shift is None else shift[0]
+            loops.residual_by_columns(a.T, fused.frozen(b.T, FLOAT64), *sums, shift, factors, tile)
         else:
-            from sketchla.kernels.dense.packing import adjusted_residual
-
-            # Whole runs of each loop; columns are read quickly only in long pieces.
-            shape = (n, 512 * max(1, 64 // n) + 8) if adjusted.by_columns else (64, run.shape[1])
-            adjusted_residual(adjusted, *operands, tile, fused.aligned(FLOAT64, *shape))
+            loops.residual_by_rows(a, fused.frozen(b, FLOAT64), *sums, shift, factors)
         return (high + low)[:, :n].T, squares

@@ -34,9 +34,14 @@ _at = np.uint64
 
 @inline
 def _entries(a: Array, i: int, j: int, count: int, shift: Array | None) -> Any:
-    """Load a[i, j:j + count], less any shift. Numba compiles each case apart, so None is free."""
+    """Load a[i, j:j + count], less any shift. Numba compiles each case apart, so None is free.
+
+    A vector has a shift for each row of a, and a matrix of one row has one for each column.
+    """
     if shift is None:
         return load(a, i, j, count)
+    if shift.ndim == 1:
+        return subtract(load(a, i, j, count), splat(shift[_at(i)]))
     return subtract(load(a, i, j, count), load(shift, 0, j, LANES))
 
 
@@ -140,8 +145,8 @@ def residual_by_rows(
                     _dot4(a, shift, i, last, x, c, x.shape[1]) if x.size else (0.0, 0.0, 0.0, 0.0)
                 )
                 if factors is not None:
-                    f0, f1 = factors[0, i], factors[0, i + 1]
-                    f2, f3 = factors[0, i + 2], factors[0, i + 3]
+                    f0, f1 = factors[0, i], factors[0, min(i + 1, last)]
+                    f2, f3 = factors[0, min(i + 2, last)], factors[0, min(i + 3, last)]
                 r0 = b[i, c] - f0 * d0
                 r1 = b[i + 1, c] - f1 * d1 if i + 1 < m else 0.0
                 r2 = b[i + 2, c] - f2 * d2 if i + 2 < m else 0.0
@@ -154,9 +159,21 @@ def residual_by_rows(
 
 @kernel
 def residual_by_columns(
-    at: Array, b: Array, x: Array, run: Array, high: Array, low: Array, squares: Array, r: Array
+    at: Array,
+    b: Array,
+    x: Array,
+    run: Array,
+    high: Array,
+    low: Array,
+    squares: Array,
+    shift: Array | None,
+    factors: Array | None,
+    r: Array,
 ) -> None:
-    """The same for Fortran order, in tiles of r's length that stay in cache between two uses."""
+    """The same for Fortran order, in tiles of r's length that stay in cache between two uses.
+
+    The shift is a vector here. A column of ones is the one after a's last, in x and in the sums.
+    """
     n, m = at.shape
     last = n - 1
     tile = r.shape[1] - LANES
@@ -164,16 +181,35 @@ def residual_by_columns(
         part = at[:, start : start + tile]
         rows = part.shape[1]
         for c in range(x.shape[0]):
-            for i in range(rows):
-                r[0, i] = b[start + i, c]
-            for j in range(0, x.shape[1], 4):
+            for i in range(0, rows, LANES):
+                store(r, 0, i, LANES, splat(x[c, n] if x.shape[1] > n else 0.0))
+            for j in range(0, min(n, x.shape[1]), 4):
                 w = x[c, j], x[c, min(j + 1, last)], x[c, min(j + 2, last)], x[c, min(j + 3, last)]
-                _axpy4(part, None, j, last, (-w[0], -w[1], -w[2], -w[3]), r, 0, 4)
-            squares[c] += _dot4(r[:, :rows], None, 0, 0, r, 0, rows)[0]
+                _axpy4(part, shift, j, last, w, r, 0, 4)
+            tile_squares = sums = splat(0.0)
+            for i in range(0, rows, LANES):
+                count, targets = rows - i, load(b, c, start + i, rows - i)
+                if factors is None:
+                    residuals = weighted = subtract(targets, load(r, 0, i, count))
+                else:
+                    own = load(factors, 0, start + i, count)
+                    residuals = subtract(targets, multiply(own, load(r, 0, i, count)))
+                    weighted = multiply(own, residuals)
+                tile_squares, sums = fma(residuals, residuals, tile_squares), add(sums, weighted)
+                store(r, 0, i, LANES, weighted)
+            squares[c] += total(tile_squares)
             for j in range(0, n, 4):
-                dots = _dot4(part, None, j, last, r, 0, rows)
+                dots = _dot4(part, shift, j, last, r, 0, rows)
                 run[c, j], run[c, j + 1], run[c, j + 2], run[c, j + 3] = dots
+            run[c, n] = total(sums)
         flush(run, high, low)
+
+
+@inline
+def _turn(at: Array, i: int, j: int, rows: int, out: Array) -> None:
+    square = load_transposed(at, j, i, len(at) - j, rows)
+    for r in range(rows):
+        store(out, i + r, j, LANES, square[r])
 
 
 @inline
@@ -185,12 +221,8 @@ def pack(source: Array, out: Array) -> None:
             for j in range(0, n, LANES):
                 store(out, i, j, LANES, load(source, i, j, n - j))
         return
-    down, across = m - m % LANES, n - n % LANES
-    for j in range(0, across, LANES):
-        for i in range(0, down, LANES):
-            rows = load_transposed(source.T, j, i)
-            for k in range(LANES):
-                store(out, i + k, j, LANES, rows[k])
-    for j in range(0 if down < m else across, n):
-        for i in range(down if j < across else 0, m):
-            out[_at(i), _at(j)] = source[_at(i), _at(j)]
+    whole = m - m % LANES
+    for j in range(0, n, LANES):
+        for i in range(0, whole, LANES):
+            _turn(source.T, i, j, LANES, out)
+        _turn(source.T, whole, j, m - whole, out)

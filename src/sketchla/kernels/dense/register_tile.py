@@ -18,6 +18,16 @@ TILE_HEIGHT, MOST_LINES = 8, 3
 _PLACES = 20
 
 _I64 = ir.IntType(64)
+_PAIRS, _HALVES = ir.VectorType(ir.IntType(32), 16), ir.VectorType(ir.IntType(16), 32)
+
+
+def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """Emit a·b + c. An int32 lane holds two 16-bit integers, and adds both their products."""
+    if a.type != _PAIRS:
+        bits = 8 * LINE_BYTES // a.type.count
+        return emit_call(builder, f"llvm.fmuladd.v{a.type.count}f{bits}", a.type, a, b, c)
+    halves = builder.bitcast(a, _HALVES), builder.bitcast(b, _HALVES)
+    return builder.add(c, emit_call(builder, "llvm.x86.avx512.pmaddw.d.512", _PAIRS, *halves))
 
 
 def _forbid_unrolling(module: Any, back_branch: Any) -> None:
@@ -52,7 +62,6 @@ def tile_product(
         )
         lanes, vectors = 8 * LINE_BYTES // left.dtype.bitwidth, len(lines)
         vector = ir.VectorType(context.get_value_type(left.dtype), lanes)
-        fma = f"llvm.fmuladd.v{lanes}f{left.dtype.bitwidth}"
 
         def place(array: Any, row: Any, part: int) -> Any:
             offset = builder.mul(row, builder.extract_value(array.strides, 0))
@@ -85,14 +94,14 @@ def tile_product(
                     factor = builder.fpext(factor, vector.element)
                 factor = emit_splat(builder, factor, lanes)
                 for part, kept in zip(row, sums[c * vectors :], strict=False):
-                    added = emit_call(builder, fma, vector, part, factor, builder.load(kept))
-                    builder.store(added, kept)
+                    builder.store(_multiply_add(builder, part, factor, builder.load(kept)), kept)
             body = builder.block
         _forbid_unrolling(builder.module, body.terminator)
         # Adding to `out` last keeps each chain of roundings as short as one tile.
         for index, kept in enumerate(sums):
             home = place(out_, _I64(index // vectors), index % vectors)
             before = builder.select(arguments[4], builder.load(home, align=1), zero)
-            builder.store(builder.fadd(before, builder.load(kept)), home, align=1)
+            plus = builder.add if vector == _PAIRS else builder.fadd
+            builder.store(plus(before, builder.load(kept)), home, align=1)
 
     return types.none(left, right, out, lines, types.boolean, fetching, types.boolean), generate

@@ -5,13 +5,11 @@ store A·P before anyone can take its norms. Here the next rows arrive while the
 """
 
 from sketchla._types import Array
-from sketchla.kernels.dense.adjustment import Adjusted
 from sketchla.kernels.dense.loops import pack
 from sketchla.kernels.dense.norm_loops import add_column_squares, add_row_squares
-from sketchla.kernels.dense.packing import pack_adjusted
 from sketchla.kernels.dense.register_tile import MOST_LINES, TILE_HEIGHT, tile_product
-from sketchla.kernels.jit import inline, kernel
-from sketchla.kernels.simd import LANES, add, fma, load, store
+from sketchla.kernels.jit import kernel
+from sketchla.kernels.simd import LANES, fma, load, store
 
 _WIDEST = (0,) * MOST_LINES
 
@@ -44,46 +42,6 @@ def image_squares(
                     v = load(tile, c, i, LANES)
                     squares = fma(v, v, squares)
                 store(out, 0, start + i, LANES, squares)
-
-
-@inline
-def _add_tile(tile: Array, first: int, left: int, out: Array) -> None:
-    """Add the part on or below the diagonal of a tile whose corner is at out[first, left]."""
-    for i in range(first, min(first + TILE_HEIGHT, len(out))):
-        for j in range(left, min(left + tile.shape[1], i + 1), LANES):
-            v = add(load(out, i, j, i + 1 - j), load(tile, i - first, j - left, LANES))
-            store(out, i, j, i + 1 - j, v)
-
-
-@kernel
-def add_gram(
-    a: Adjusted, packs: Array, turned: Array, tile: Array, ahead: Array, out: Array
-) -> None:
-    """Add aᵀa to the lower triangle of `out`; each of `packs` holds a panel of columns.
-
-    An adjusted panel in Fortran order passes through `turned` on its way there.
-    """
-    (m, n), (panels, rows, width) = a.shape, packs.shape
-    steps = 1 + rows * (n + TILE_HEIGHT) * panels // (2 * TILE_HEIGHT)
-    for start in range(0, m, rows):
-        height, done = min(rows, m - start), 0
-        part = a.stored.T[start:] if a.by_columns else a.stored[start:]
-        for p in range(panels):
-            first, columns = p * width, min(width, n - p * width)
-            if a.is_plain:
-                pack(part[:height, first : first + columns], packs[p])
-                continue
-            pack_adjusted(a, start, first, height, columns, turned if a.by_columns else packs[p])
-            if a.by_columns:
-                pack(turned[:columns, :height].T, packs[p])
-        for p in range(panels):
-            for first in range(p * width, n, TILE_HEIGHT):
-                right = packs[first // width][:, first % width : first % width + TILE_HEIGHT]
-                tile_product(
-                    packs[p][:height], right, tile, _WIDEST, False, (part, ahead, done, steps), True
-                )
-                done += rows
-                _add_tile(tile, first, p * width, out)
 
 
 @kernel

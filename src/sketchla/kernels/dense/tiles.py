@@ -4,34 +4,44 @@ import functools
 
 import numpy as np
 
-from sketchla._types import FLOAT64, Array, DType
+from sketchla._types import FLOAT32, FLOAT64, Array, DType
 from sketchla.kernels import fallback, fused
 from sketchla.kernels.blas import has_contiguous_rows
-from sketchla.kernels.dense.adjustment import UNADJUSTED, Adjustment
+from sketchla.kernels.dense.adjustment import Adjustment
 from sketchla.kernels.fused import LINE_BYTES, aligned
 
-#: Rows that a Gram matrix sums in registers before it adds them, in float64, to the result.
-_GRAM_ROWS = 256
+#: Terms that a Gram matrix sums in registers before it adds them, in float64, to the result.
+_GRAM_STEPS = 256
+#: A run of rows is fetched ahead if it takes no more than this, with the panels of the run before.
+_FETCHED_BYTES = 1 << 21
 #: V and the sums come from the third-level cache once each is larger than this.
 _SWEPT_BYTES = 1 << 21
-#: Narrower blocks leave most of a tile empty; the packs of wider ones leave the cache.
-GRAM_COLUMNS = range(16, 700)
+#: Narrower blocks leave most of a tile empty. On wider ones BLAS is as fast, and can share one
+#: result among many threads; only quantized products still gain there.
+GRAM_COLUMNS, QUANTIZED_COLUMNS = range(8, 1025), range(200, 8000)
 IMAGE_COLUMNS = range(16, 2000)
 SQUARE_COLUMNS = range(2, 2000)
 #: Rows that are multiplied by one panel of a square matrix before the next panel is read.
 _SQUARE_ROWS = 32
 #: A thin matrix is multiplied this many columns at a time.
 THIN_COLUMNS = 24
+#: The type of an item that holds two 16-bit integers.
+INTEGER_PAIRS: DType = np.dtype(np.int32)
 
 
 @functools.cache
-def available() -> bool:
-    """Tell whether a product's tile fits in the registers, which takes AVX-512."""
+def available(feature: str = "avx512f") -> bool:
+    """Tell whether the processor has a feature: by default AVX-512, whose registers hold a tile."""
     if not fallback.compiles():
         return False
     from sketchla.kernels.jit import has_feature
 
-    return has_feature("avx512f")
+    return has_feature(feature)
+
+
+def quantizes(columns: int, dtype: DType) -> bool:
+    """Tell whether a Gram matrix is quicker in 16-bit integers than in float32."""
+    return dtype.kind != "c" and columns in QUANTIZED_COLUMNS and available("avx512vnni")
 
 
 def _tile(dtype: DType) -> Array:
@@ -69,15 +79,26 @@ def image_squares(a: Array, matrix: Array, upper: bool) -> Array:
     return out[0, :m]
 
 
-def add_gram(out: Array, a: Array, dtype: DType, adjustment: Adjustment = UNADJUSTED) -> None:
-    """Add aᵀa, multiplied in `dtype`, to the upper triangle of a Fortran-order array."""
-    from sketchla.kernels.dense import tile_loops as loops
+def add_gram(
+    a: Array, adjustment: Adjustment, b: Array, dtype: DType, gram: Array, cross: Array
+) -> None:
+    """Add aᵀa to the upper triangle of `gram` and aᵀb to `cross`, which are in Fortran order.
 
-    tile, rows = _tile(dtype), _GRAM_ROWS
-    width = tile.shape[1]
-    packs = aligned(dtype, -(-len(out) // width), rows, width)
-    turned = aligned(dtype, width, rows + LINE_BYTES // dtype.itemsize)
-    loops.add_gram(adjustment.of(a), packs, turned, tile, _next_lines(a[:rows]), out.T)
+    The products are in `dtype`: float64, float32 or `INTEGER_PAIRS`.
+    """
+    from sketchla.kernels.dense import gram_loop as loop
+
+    tile, n = _tile(dtype), len(gram)
+    width, in_pairs = tile.shape[1], dtype == INTEGER_PAIRS
+    panels = aligned(dtype, -(-(n + b.shape[1]) // width), _GRAM_STEPS, width)
+    run = a[: _GRAM_STEPS * (1 + in_pairs)]
+    is_fetched = run.nbytes + panels.nbytes <= _FETCHED_BYTES
+    run_lines = _next_lines(run) if is_fetched else np.empty(0, np.int64)
+    tile_lines = _line_offsets(tile.shape, gram.T.strides, gram.itemsize, 0)
+    entries = aligned(FLOAT32, 1, 2 * _GRAM_STEPS + 2, width) if in_pairs else panels
+    units, rounded = np.ones((1, len(panels) * width)), panels if in_pairs else None
+    buffers = loop.Buffers(panels, entries, units, tile, run_lines, tile_lines)
+    loop.add_gram(adjustment.of(a), fused.frozen(b, FLOAT64), buffers, rounded, gram.T, cross.T)
 
 
 def _panels_and_rows(matrix: Array) -> tuple[Array, Array]:
