@@ -26,6 +26,14 @@ def is_worth_copying(view: Rows) -> bool:
     return not view.slow_to_read and (view.is_sparse or view.entries < _TINY)
 
 
+def keeps_root_weights(rows: Rows, weights: Rows) -> bool:
+    """Tell whether to take the weights' roots once: in each pass they cost a fifth of its time."""
+    in_memory = rows.is_zero_copy and weights.is_zero_copy
+    return (
+        in_memory and rows.is_large and not (rows.is_sparse or rows.on_device or weights.on_device)
+    )
+
+
 def fits_working_copy(view: Rows) -> bool:
     """Tell whether to keep a dense view that several passes read, and that is slow to compute."""
     return view.entries <= _WORKING_COPY and not view.slow_to_read

@@ -4,21 +4,27 @@ from functools import partial
 
 import numpy as np
 
-from sketchla._types import Array, double
+from sketchla._types import FLOAT64, Array, double
 from sketchla.design.centres import Moments
 from sketchla.design.design import Design
 from sketchla.design.model import Model, all_weights_zero, root_weights
-from sketchla.design.plan import centre_sample_size, is_worth_copying
+from sketchla.design.plan import centre_sample_size, is_worth_copying, keeps_root_weights
 from sketchla.kernels.block import Block
-from sketchla.rows import Rows, View, collect, gather, in_memory, reduce
+from sketchla.rows import Rows, View, collect, gather, in_memory, per_row, reduce
 from sketchla.rows.gather import spread_sample
 
 # A sample whose mean weight is below this share of the largest may have missed the rows that count.
 _TYPICAL_WEIGHT = 0.01
+# What the vectors made from a block's weights take for each row. It keeps those blocks in cache.
+_SCRATCH_BYTES = 32
 
 
 def _weigh(shift: Array | None, ones: bool, a: Block, weights: Block | None = None) -> Block:
     return a.adjusted(rows=root_weights(weights, a) if weights else None, shift=shift, ones=ones)
+
+
+def _multiply(shift: Array | None, ones: bool, a: Block, roots: Block) -> Block:
+    return a.adjusted(rows=roots.dense(FLOAT64)[:, 0], shift=shift, ones=ones)
 
 
 def _itself(_: int, block: Block) -> Block:
@@ -33,7 +39,9 @@ def column_shift(model: Model, rows: Rows) -> Array | None:
     """
     if not (model.intercept and rows.shape[0]):
         return None
-    moments = reduce(Moments.of, Moments.merged, *model.with_weights(rows))
+    moments = reduce(
+        Moments.of, Moments.merged, *model.with_weights(rows), row_bytes=_SCRATCH_BYTES
+    )
     if moments.weight == 0:
         raise all_weights_zero()
     return np.where(2 * moments.counts > rows.shape[0], moments.centres(), 0)
@@ -55,6 +63,9 @@ def _weighted(model: Model, rows: Rows, shift: Array | None, *, ones: bool) -> R
         return rows
     build = partial(_weigh, shift, ones)
     sources, columns = model.with_weights(rows), rows.shape[1] + ones
+    if model.weights and keeps_root_weights(rows, model.weights):
+        roots = per_row(root_weights, model.weights, row_bytes=_SCRATCH_BYTES)
+        build, sources = partial(_multiply, shift, ones), [rows, in_memory(roots[:, None])]
     return copied_if_cheaper(View(build, sources, columns, double(rows.dtype), adjusts=True))
 
 

@@ -20,6 +20,7 @@ from sketchla.factors.elimination import eliminate
 from sketchla.factors.factor import Factor, Factored, Start
 from sketchla.factors.preconditioner import Elimination
 from sketchla.factors.rank import null_level, weak_directions_are_real, with_null_space
+from sketchla.kernels.block import QUANTIZED_EPS
 from sketchla.linalg.small import orthonormal
 from sketchla.rows import as_rows
 from sketchla.rows.patterns import select_columns
@@ -29,10 +30,15 @@ from sketchla.rows.summaries import gram_matrix
 _SINGLE_SQUARES = 1e-24, 1e30
 # Cleaning a null basis and removing it take this many copies of it.
 _NULL_BASIS_COPIES = 8
+# Quantizing gives a null direction a singular value of about `QUANTIZED_EPS`. The smallest one must
+# be above the first of these, and A must confirm it unless it is above the second.
+_LEAST_QUANTIZED, _SURE_QUANTIZED = 5 * QUANTIZED_EPS, 50 * QUANTIZED_EPS
 
 
-def _gram_pass(dtype: DType, design: Design, b: Design | None) -> tuple[list[Array], Array, Array]:
-    sums = gram_matrix(design.rows, [b.rows] if b else [], dtype)
+def _gram_pass(
+    dtype: DType, quantized: bool, design: Design, b: Design | None
+) -> tuple[list[Array], Array, Array]:
+    sums = gram_matrix(design.rows, [b.rows] if b else [], dtype, quantized=quantized)
     squares, (low, high) = sums[0].diagonal().real.copy(), _SINGLE_SQUARES
     if is_single(dtype) and not low < squares.min() <= squares.max() < high:
         raise Unsuitable("its entries are out of single precision's range")
@@ -94,10 +100,30 @@ def _factor(design: Design, unit: Array, dtype: DType, split: Elimination | None
     return factor
 
 
-def factor_by_gram(design: Design, b: Design | None, dtype: DType) -> Factored:
-    """Factor the design from its Gram matrix, whose products are computed in `dtype`."""
-    (gram, *right), design, b = measure(partial(_gram_pass, dtype), design, b)
-    factor = _factor(design, unit_gram(design, gram), dtype)
+def quantized_defect(shape: tuple[int, int], smallest: float) -> float:
+    """Estimate `Factor.defect` after quantizing, whose errors mostly cancel over the rows."""
+    share = QUANTIZED_EPS / smallest
+    return float(share * (4 * (shape[1] / shape[0]) ** 0.5 + share))
+
+
+def _quantized_factor(design: Design, unit: Array) -> Factor:
+    """Factor the Gram matrix of A + E. A singular value well above E's is one of A's too."""
+    found = cholesky(unit, 1 / (3 * design.cutoff) if design.cutoff else np.inf)
+    if found and (smallest := found.largest / found.cond) > _LEAST_QUANTIZED:
+        defect = quantized_defect(design.rows.shape, smallest)
+        factor = Factor(found.preconditioner, "gram", found.largest, found.cond, defect)
+        if smallest > _SURE_QUANTIZED or weak_directions_are_real(design, factor):
+            return factor
+    raise Unsuitable("its condition is too high for a quantized Gram matrix")
+
+
+def factor_by_gram(
+    design: Design, b: Design | None, dtype: DType, *, quantized: bool = False
+) -> Factored:
+    """Factor the design from its Gram matrix, computed as `gram_matrix` does with these options."""
+    (gram, *right), design, b = measure(partial(_gram_pass, dtype, quantized), design, b)
+    unit = unit_gram(design, gram)
+    factor = _quantized_factor(design, unit) if quantized else _factor(design, unit, dtype)
     start = b and Start(b, factor.preconditioner(right[0] / design.norms[:, None])[0])
     return Factored(design, factor, start)
 

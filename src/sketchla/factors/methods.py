@@ -34,6 +34,8 @@ class Gram(NamedTuple):
     disjoint: Array | None = None
     #: Whether the ridge is too faint to keep rounding from growing along A's null space.
     faint_ridge: bool = False
+    #: With `single`: whether to multiply 16-bit integers, which is quicker and rougher still.
+    quantized: bool = False
 
 
 class Sketched(NamedTuple):
@@ -73,8 +75,10 @@ def _run(method: FactorMethod, design: Design, b: Design | None, rng: Seed) -> F
             return _with_faint_ridge(plain, design, design.penalty, rng) or _run(
                 plain, design, b, rng
             )
-        case Gram(in_single, None):
-            return factor_by_gram(design, b, single(design.dtype) if in_single else design.dtype)
+        case Gram(True, None, quantized=quantized):
+            return factor_by_gram(design, b, single(design.dtype), quantized=quantized)
+        case Gram(False, None):
+            return factor_by_gram(design, b, design.dtype)
         case Gram(_, disjoint) if disjoint is not None:
             return factor_by_schur(design, disjoint)
     assert isinstance(method, Sketched)

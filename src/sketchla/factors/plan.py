@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sketchla._checks import memory_limit
-from sketchla._types import Array, DType
+from sketchla._types import Array, DType, is_single
 from sketchla.design.design import Design
 from sketchla.factors.methods import Direct, FactorMethod, Gram, Sketched, factor_bytes
 from sketchla.factors.probe import Guess, probe_condition
@@ -43,7 +43,10 @@ def is_small(rows: Rows) -> bool:
 def guess_condition(design: Design, costs: Costs, dtype: DType) -> Guess:
     """Probe the condition where rows are quick to pick and the probe is a small part of them."""
     rows, (m, n) = design.rows, design.rows.shape
-    if m < 12 * n or costs.gram() < 3e-4 or rows.slow_to_read or rows.is_sparse:
+    # A probe in single precision takes under half as long, and may save three times as much.
+    if m < (6 if is_single(dtype) else 12) * n:
+        return Guess()
+    if costs.gram() < 3e-4 or rows.slow_to_read or rows.is_sparse:
         return Guess()
     # The centred adjoint of a wide sparse matrix is dense, but may be far too large to probe.
     return Guess() if rows.leaves()[0].is_sparse else probe_condition(design, dtype)

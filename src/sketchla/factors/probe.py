@@ -19,6 +19,8 @@ class Guess(NamedTuple):
     cond: float | None = None
     #: Whether the sample has a clear null space.
     singular: bool = False
+    #: The smallest singular value of its unit-norm columns, if the condition is finite.
+    smallest: float = 0.0
 
     def is_below(self, cond: float) -> bool:
         """Tell whether the sample has full rank and a lower condition than this."""
@@ -31,7 +33,7 @@ def probe_condition(design: Design, dtype: DType) -> Guess:
     count = min(m, 3 * n // 2 + 30)
     scaling = np.ones(count), dtype
     block = gather(spread_sample(m, count), design.rows, scalings=[scaling])[0]
-    gram = gram_matrix(in_memory(block), dtype=dtype)[0]
+    gram = gram_matrix(in_memory(block), dtype=dtype, quantized=is_single(dtype))[0]
     squares = gram.diagonal().real * 1.0
     if design.penalty is not None:
         squares += design.penalty**2 * count / m
@@ -42,4 +44,6 @@ def probe_condition(design: Design, dtype: DType) -> Guess:
     limits = SINGLE_LIMITS if is_single(dtype) else DOUBLE_LIMITS
     if not (found := cholesky(gram, limits.highest_cond, pivot=True)):
         return Guess(np.inf)
-    return Guess(singular=True) if found.null else Guess(found.cond)
+    return (
+        Guess(singular=True) if found.null else Guess(found.cond, False, found.largest / found.cond)
+    )

@@ -6,7 +6,8 @@
 1. `Iterate`: conjugate gradients with no factor, for sparse input whose factor would be slow. It
    gives up after 60% of the time that the factor should take. `_iterations` orders its variants.
    Where columns can be eliminated it works on their Schur complement first.
-2. `Gram`: Cholesky of AᴴA in single precision, if a sample of rows shows a low condition.
+2. `Gram`: Cholesky of AᴴA in single precision or in 16-bit integers, if a sample of rows shows a
+   low condition.
 3. `Gram` that first finds A's null space, for sparse input under a faint ridge: one too small to
    keep rounding from growing along that space.
 4. `Gram` in double precision, unless the sample shows too high a condition.
@@ -36,6 +37,7 @@ from sketchla._checks import memory_limit, require_memory
 from sketchla._types import EPS32, Array, is_single, single
 from sketchla.design.design import FAINT_RIDGE, Design
 from sketchla.design.model import Model
+from sketchla.factors.gram import quantized_defect
 from sketchla.factors.methods import Direct, FactorMethod, Gram, Sketched, factor_bytes
 from sketchla.factors.plan import (
     ELIMINATION_PASSES,
@@ -47,6 +49,8 @@ from sketchla.factors.plan import (
     safer,
     size_sketch,
 )
+from sketchla.factors.probe import Guess
+from sketchla.least_squares.combinations import COMBINATIONS, LEAST_COMBINED
 from sketchla.least_squares.diagonal import Iterate, norm_spread
 from sketchla.least_squares.low_rank import FIRST_RANK, LowRank
 from sketchla.least_squares.matrix_free import ProductProblem
@@ -61,6 +65,12 @@ METHODS = ("auto", "direct", "gram", "sketch", "iterative")
 MANY_SOLVES = 8
 # A float32 Gram matrix gains about two digits a pass up to this guess at the condition.
 _SINGLE_UP_TO = 600.0
+# A quantized one does from this smallest singular value of the sample, which is typically this many
+# times below A's.
+_QUANTIZED_FROM, _SAMPLE_WEAKENS = 3e-3, 3
+# From this many columns the probe is in single precision. If that cannot resolve the condition, one
+# in double precision follows where a sketch would take this many times as long as a Gram matrix.
+_QUICK_PROBE_FROM, _WORTH_PROBING = 700, 1.3
 # A factor gives the rank and standard errors too, so it is worth this many seconds, or steps.
 _WORTH_SECONDS, _WORTH_STEPS = 3.0, 300
 # Iterating on a Schur complement is so quick that the factor waits until errors need it.
@@ -193,28 +203,31 @@ def _factorizations(
 ) -> list[tuple[FactorMethod, float]]:
     """List steps 2 to 6, each with the seconds that it should take."""
     rows, auto, rest = design.rows, method == "auto", costs
-    gram, direct = costs.gram() + 2 * costs.residual, costs.direct
+    in_single = is_single(problem.model.a.dtype)
+    # A Gram matrix in double precision leaves a float32 solution only its check.
+    checking = Costs(rows, COMBINATIONS) if costs.k >= LEAST_COMBINED else costs
+    gram = costs.gram() + (checking.residual if in_single else 2 * costs.residual)
+    direct = costs.direct
     if disjoint is not None:
         rest = costs_of_rest(design, disjoint)
         gram = rest.gram() + ELIMINATION_PASSES * costs.residual
         direct = rest.direct + costs.multiply(rest.n) + ELIMINATION_PASSES * costs.residual
-    # At large n only a float32 Gram matrix beats a sketch, so a float32 probe tells enough.
-    large = auto and costs.n > 1000 and not rows.is_sparse
-    sketch_wins = large and size_sketch(costs, by_cholesky=False)[1] < gram
-    guess = guess_condition(design, costs, single(design.dtype) if sketch_wins else design.dtype)
+    # A probe in double precision is slow at large n, so it runs only where it could gain much.
+    large = auto and costs.n > _QUICK_PROBE_FROM and not rows.is_sparse
+    guess = guess_condition(design, costs, single(design.dtype) if large else design.dtype)
+    sketched = size_sketch(costs, by_cholesky=False)[1] if large else math.inf
+    if large and guess.cond == math.inf and sketched > _WORTH_PROBING * gram:
+        guess = guess_condition(design, costs, design.dtype)
     if auto and guess.singular and costs.n < 8:
         # Confirming a null vector would take longer than the QR of so few columns.
         return [(Direct(), direct)]
     timed: list[tuple[FactorMethod, float]] = []
     if method == "gram" or (auto and guess.cond != math.inf):
-        if guess.cond and guess.is_below(_SINGLE_UP_TO):
-            digits = -math.log10(min(1e-9 * guess.cond**2 + 1e-7, 0.5))
-            steps = max(2, (7 if is_single(problem.model.a.dtype) else 15) / digits)
-            seconds = costs.gram(single=True) + steps * costs.residual
-            timed += [(Gram(single=True), seconds)] * (seconds < gram)
+        narrower = _narrower_grams(costs, guess, 7 if in_single else 15)
+        timed += sorted([own for own in narrower if own[1] < gram], key=lambda own: own[1])[:1]
         if rows.is_sparse and not problem.model.is_wide and _has_faint_ridge(problem):
             timed.append((Gram(disjoint=disjoint, faint_ridge=True), gram))
-        if not (sketch_wins and guess.is_below(MILD_COND)):
+        if not (sketched < gram and guess.is_below(MILD_COND)):
             timed.append((Gram(disjoint=disjoint), gram))
     if method == "gram":
         return timed
@@ -222,6 +235,23 @@ def _factorizations(
     timed += [(sketch, seconds)] * (not auto or seconds < direct)
     timed += [(safer(sketch), 2 * seconds)] * (not auto or 2 * seconds < direct)
     return [*timed, (Direct(disjoint), direct)] if auto else timed
+
+
+def _narrower_grams(costs: Costs, guess: Guess, digits: int) -> list[tuple[FactorMethod, float]]:
+    """List the Gram matrices of low precision that should serve, with the seconds of a solve."""
+    defects = {}
+    if guess.cond and guess.is_below(_SINGLE_UP_TO):
+        defects[False] = 1e-9 * guess.cond**2 + 1e-7
+    if guess.smallest > _QUANTIZED_FROM and costs.quantizes:
+        defects[True] = quantized_defect(costs.rows.shape, _SAMPLE_WEAKENS * guess.smallest)
+    return [
+        (
+            Gram(single=True, quantized=quantized),
+            costs.gram(single=True, quantized=quantized)
+            + max(2, digits / -math.log10(min(defect, 0.5))) * costs.residual,
+        )
+        for quantized, defect in defects.items()
+    ]
 
 
 def _most_steps(m: int, n: int) -> int:

@@ -11,6 +11,11 @@ from sketchla.design.design import Design, with_norms
 from sketchla.factors.factor import Factored, Start
 from sketchla.factors.null_space import PlainNullSpace
 from sketchla.kernels.block import squared_norms, times_power_of_two
+from sketchla.least_squares.combinations import (
+    LEAST_COMBINED,
+    largest_projected_gradient,
+    residual_squares,
+)
 from sketchla.least_squares.problem import Solution, Targets
 from sketchla.least_squares.refinement import System, reference_norm, refine, target_errors
 from sketchla.linalg.conjugate_gradients import Progress, conjugate_gradients
@@ -97,6 +102,18 @@ class FactoredSystem(TallSystem):
         self.remaining = np.sqrt(squares)
         self.errors = self._bound(self.x, self.gradient, self.squares, self.margin * squares)
 
+    def check_together(self) -> list[float] | None:
+        """Return what `refine` would, if random combinations show that every column is done."""
+        start, sizes = Start(self.b, self.x), np.sqrt(self._solution_squares(self.x))
+        if len(sizes) < LEAST_COMBINED or self.defect > self.aim or self.factor.null:
+            return None
+        squares = residual_squares(self.design, self.P, start, (self.norm * sizes) ** 2)
+        if squares is None:
+            return None
+        error = largest_projected_gradient(self.design, self.P, start, sizes) / self.norm
+        self.fit_squares = squares
+        return [error] if error <= self.aim else None
+
     def truncation_error(self) -> float:
         null = self.factor.null
         if not null or (isinstance(null, PlainNullSpace) and null.level < self.limit * self.norm):
@@ -171,4 +188,4 @@ class TallSolver(NamedTuple):
             zero = np.zeros((len(design.norms), len(b.norms)), design.dtype)
             start = Start(b, factor.preconditioner(design.residual(zero, b)[0])[0])
         system = FactoredSystem(self.factored, start, targets.dtype)
-        return system.solution(refine(system))
+        return system.solution(system.check_together() or refine(system))

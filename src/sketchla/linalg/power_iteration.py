@@ -18,7 +18,7 @@ def estimate_norm(
     norm = 0.0
     for _ in range(_STEPS):
         image = times(start)
-        start = adjoint_times(image / np.sqrt(squared_norms(image)))
+        start = adjoint_times(image / float(np.sqrt(squared_norms(image)[0])))
         norm = float(np.sqrt(squared_norms(start)[0]))
         start = start / norm
     return norm

@@ -1,8 +1,11 @@
 """The seconds that common passes and factorizations of a tall matrix should take."""
 
 from sketchla._types import is_single
+from sketchla.kernels.speeds import quantizes_gram
+from sketchla.rows.fold import BUFFER_BYTES
 from sketchla.rows.machine import prices_for
 from sketchla.rows.source import Rows
+from sketchla.rows.threads import thread_count
 
 # BLAS reaches half its speed at about these widths. The `routes` benchmark set them.
 _HALF_SPEED_PRODUCT = 40
@@ -14,7 +17,9 @@ _SPARSE_SLOWDOWN = 16
 # How much longer a read takes when each block must first be converted or weighted.
 _COPY_SLOWDOWN = 4
 # The same where the kernels do that as they load the entries.
-_ADJUSTED_SLOWDOWN = 1.25
+_ADJUSTED_SLOWDOWN = 1.1
+# Rounding an entry to a 16-bit integer takes as long as this many products of such integers.
+_ROUNDING = 100
 # A sketch of this many float64 entries stays in a core's cache.
 _CACHED_ENTRIES = 1 << 17
 
@@ -67,13 +72,24 @@ class Costs:
         products = self.blas(4.0 * rows.entries * (k - 1), k, _HALF_SPEED_THIN_PRODUCT)
         return reads * self.read + products + prices.launch
 
-    def gram(self, *, single: bool = False) -> float:
+    @property
+    def quantizes(self) -> bool:
+        """Whether a quantized Gram matrix is to be had."""
+        rows = self.rows
+        is_dense = rows.is_large and not (rows.is_sparse or rows.on_device)
+        # Each thread needs a result of its own, and all but the first two must fit in the buffers.
+        fits = (thread_count() - 2) * 8 * self.n**2 <= BUFFER_BYTES
+        return is_dense and fits and quantizes_gram(self.n, rows.dtype)
+
+    def gram(self, *, single: bool = False, quantized: bool = False) -> float:
         """The Gram matrix and its Cholesky factor."""
         product = self.blas(self.m * self.n**2, self.n)
         if self.rows.is_sparse:
             product = min(product, self.rows.entries**2 / max(self.m, 1) * self.prices.sparse_pair)
         elif single:
-            product = product / 2 + (0 if is_single(self.rows.dtype) else self.read)
+            # Integers speed up the products alone, and not the copies that prepare them.
+            saved = quantized * self.m * self.n * (self.n - _ROUNDING) / 4 / self.rate
+            product = product / 2 - saved
         return self.read + product + self.cholesky
 
     @property
