@@ -80,6 +80,7 @@ def _shift(model: Model) -> Array | None:
     """Return the column means, or the medians of a few rows where outliers have dragged the means.
 
     An outlier may end up with no weight, and subtracting its share would round the other rows.
+    An indicator keeps its zeros, so that a group with little curvature has a column of its own.
     """
     means, m = column_shift(model, model.a), model.a.shape[0]
     if means is None or not (columns := np.flatnonzero(means)).size:
@@ -88,6 +89,7 @@ def _shift(model: Model) -> Array | None:
     few = gather(chosen, model.a)[0].columns(columns).dense(FLOAT64)
     medians, own = np.sort(few, axis=0)[len(few) // 2], means[columns]
     reach = _DRAGGED * np.median(np.abs(few - medians), axis=0)
+    own = np.where(((few == 0) | (few == 1)).all(axis=0), own.round(), own)
     means[columns] = np.where(np.abs(own) > 2 * np.abs(medians) + reach, medians, own)
     return means
 
@@ -170,10 +172,11 @@ def _after_iterating(
     Leaving those rows out shows whether there is one.
     """
     objective = newton.objective
-    weights, any_faded = objective.informative_weights(x)
+    weights, any_faded = objective.informative_rows(x)
     if not (least_norm or any_faded):
         return x, None
-    weighted = objective._replace(model=objective.model._replace(weights=weights))
+    model = objective.model._replace(weights=weights, largest_weight=1.0)
+    weighted = objective._replace(model=model)
     shortest, rank = _least_squares(weighted, product_view(objective.rows, x), rng)
     if any_faded and objective.evaluate(shortest, shortest - x).move > 1:
         refuse_separation(objective, newton.hessian, x - shortest, LENIENT)

@@ -15,6 +15,7 @@ from sketchla.kernels.block import Block, squared_norms
 from sketchla.kernels.dense.block import as_block
 from sketchla.kernels.fallback import first_that_runs
 from sketchla.kernels.likelihood import SATURATED, fused_likelihood, is_fused, observed
+from sketchla.kernels.likelihood_sums import add_pairs, doubled_adjoint_times
 from sketchla.operators.plan import product_hints
 from sketchla.rows import Rows, View, in_memory, per_row, reduce, total
 
@@ -61,14 +62,15 @@ def _curvature(layout: Layout, x: Array, a: Block, *blocks: Block) -> tuple[Arra
 
 
 def _plain_sums(
-    layout: Layout, x: Array, change: Array, a: Block, *blocks: Block
+    layout: Layout, x: Array, change: Array, a: Block, *blocks: Block, doubled: bool = False
 ) -> tuple[Any, ...]:
     family, (eta, changes) = layout.family, np.hsplit(image(a, np.hstack([x, change])), 2)
     y, weights = _completed(layout, eta, *blocks)
     terms, (moves, setbacks) = family.terms(eta, y), family.moves(changes, y)
     counted = (weights > 0) & (np.abs(eta).min(axis=1) - moves < SATURATED)
+    residuals = terms.residual * weights[:, None]
     return (
-        np.asarray(a.adjoint_times(terms.residual * weights[:, None])),
+        doubled_adjoint_times(a, residuals) if doubled else np.asarray(a.adjoint_times(residuals)),
         weights @ terms.loss,
         weights @ family.row_curvature(terms.curvature),
         moves.max(initial=0, where=counted),
@@ -84,8 +86,9 @@ def _sums(layout: Layout, x: Array, change: Array, a: Block, *blocks: Block) -> 
     return first_that_runs(partial(fused_likelihood, a, given, x, change), plain)
 
 
-def _merged(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
-    return *map(np.add, first[:3], second[:3]), *map(max, first[3:], second[3:])
+def _merged(add: Any, first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
+    sums = add(first[0], second[0]), *map(np.add, first[1:3], second[1:3])
+    return *sums, *map(max, first[3:], second[3:])
 
 
 def _pearson(layout: Layout, x: Array, a: Block, *blocks: Block) -> Block:
@@ -112,6 +115,16 @@ def _unless_faded(layout: Layout, mean: float, x: Array, a: Block, *blocks: Bloc
     at_an_end = (y == 0) | (y == layout.family.highest) | (layout.family.width > 1)
     faded = at_an_end & (terms.loss < _FADED * mean) & (weights > 0)
     return np.where(faded, -1, weights * curvature)
+
+
+def _least_and_mean(step: Callable[..., Array], *blocks: Block) -> tuple[float, float, int]:
+    """Return the least of a step's positive results, their sum and their number."""
+    positive = (values := step(*blocks))[values > 0]
+    return positive.min(initial=np.inf), positive.sum(), len(positive)
+
+
+def _pooled(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
+    return min(first[0], second[0]), first[1] + second[1], first[2] + second[2]
 
 
 def _hessian_times(layout: Layout, v: Array, a: Block, held: Block) -> tuple[Array]:
@@ -147,11 +160,20 @@ class Objective(NamedTuple):
         roots[len(x) - self.model.intercept :] = 0
         return roots * self.model.ridge**0.5, float(squared_norms(roots).sum()) / 2
 
-    def evaluate(self, x: Array, change: Array | None = None) -> Point:
-        """Take one pass at x, which was reached by adding `change`."""
+    def evaluate(self, x: Array, change: Array | None = None, *, doubled: bool = False) -> Point:
+        """Take one pass at x, which was reached by adding `change`.
+
+        With `doubled`, the gradient is summed in twice the precision, which is far slower.
+        """
         change = np.zeros_like(x) if change is None else change
-        step = partial(_sums, self.responses.layout, x, change)
-        sums, loss, *rest = reduce(step, _merged, *self.sources, **self._hints(x))
+        kind, add = (partial(_plain_sums, doubled=True), add_pairs) if doubled else (_sums, np.add)
+        step = partial(kind, self.responses.layout, x, change)
+        sums, loss, *rest = reduce(step, partial(_merged, add), *self.sources, **self._hints(x))
+        if doubled:
+            sums = sums.sum(axis=0)
+        if doubled and x.shape[1] > 1:
+            # The classes' gradients add up to zero. Only the commonest can bear their rounding.
+            sums[:, self.responses.mean.argmax()] -= sums.sum(axis=1)
         gradient, penalty = self.penalty(x)
         return Point(x, sums - gradient, loss + penalty, *rest)
 
@@ -166,11 +188,21 @@ class Objective(NamedTuple):
         view = View(build, self.sources, len(x), FLOAT64)
         return Design.of(copied_if_cheaper(view) if many_passes else view, self.model, self.shift)
 
-    def informative_weights(self, x: Array) -> tuple[Rows, bool]:
-        """Return each row's curvature, but zero where it has faded; and whether any has."""
-        step = partial(_unless_faded, self.responses.layout, self.responses.mean.sum(), x)
-        weights = per_row(step, *self.sources)
-        return in_memory(np.maximum(weights, 0)[:, None], "weights"), bool(weights.min() < 0)
+    def _unfaded_curvature(self, x: Array) -> Callable[..., Array]:
+        return partial(_unless_faded, self.responses.layout, self.responses.mean.sum(), x)
+
+    def informative_rows(self, x: Array) -> tuple[Rows, bool]:
+        """Return 1 for each row that has curvature and has not faded; and whether any has."""
+        curvature = per_row(self._unfaded_curvature(x), *self.sources)
+        return in_memory(1.0 * (curvature > 0)[:, None], "weights"), bool(curvature.min() < 0)
+
+    def faintness(self, x: Array) -> float:
+        """Return the least curvature of such a row over their mean, or of a class if lower."""
+        step = partial(_least_and_mean, self._unfaded_curvature(x))
+        least, summed, count = reduce(step, _pooled, *self.sources, **self._hints(x))
+        shares = self.responses.mean[self.responses.mean > 0]
+        rarest = shares.min() / shares.max() if shares.size else 1.0
+        return float(min(least * count / summed if count else 1.0, rarest))
 
     def pearson_residuals(self, x: Array) -> Rows:
         """Return the residuals that go with the rows of `weighted_design`."""

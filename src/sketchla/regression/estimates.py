@@ -1,7 +1,7 @@
 """The numbers that a regression gives, as plain data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -72,6 +72,10 @@ class Estimates:
         """Return the arguments that make a copy without the data."""
         state = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "data"}
         return state | {"predictor": self._predictor._asdict()}
+
+    def with_solution_of(self, other: "Estimates") -> "Estimates":
+        """Take the coefficients and the predictions from a more accurate fit of the same model."""
+        return replace(self, solution=other.solution, predictor=other._predictor._asdict())
 
     @property
     def _predictor(self) -> Predictor:

@@ -2,6 +2,7 @@
 
 import collections
 from dataclasses import asdict, replace
+from functools import partial
 
 import numpy as np
 
@@ -102,19 +103,25 @@ def fit_table(
     with Job(progress, "regress"):
         if distribution:
             working = working_regression(data, target, distribution, codes, rng)
-        estimates = estimate(
+        regression = partial(
+            estimate,
             data.rows,
-            working.y if working else data.target,
-            weights=working.weights if working else data.weights,
             absorbed=codes,
-            clusters=[category.codes for category in clusters],
-            errors=errors,
             intercept=bool(data.intercept),
             method=method,
             rng=rng,
-            dispersion=1.0 if working else None,
             drop_singletons=not working,
         )
+        estimates = regression(
+            working.y if working else data.target,
+            weights=working.weights if working else data.weights,
+            clusters=[category.codes for category in clusters],
+            errors=errors,
+            dispersion=1.0 if working else None,
+        )
+        if working and working.evened:
+            eta, counted = working.evened
+            estimates = estimates.with_solution_of(regression(eta, weights=counted, errors="none"))
     if working:
         explained = (
             1 - working.deviance / working.null_deviance if working.null_deviance else np.nan

@@ -33,6 +33,8 @@ from sketchla.tables.wording import quoted
 _LEAST_CURVATURE = 1e-12
 # No curvature is taken to be below this share of the largest, so that its row still counts.
 _NEGLIGIBLE = 1e-100
+# A regression loses three digits of what rests on rows with this share of the mean weight.
+_UNEVEN = 1e-3
 
 
 class WorkingRegression(NamedTuple):
@@ -43,6 +45,8 @@ class WorkingRegression(NamedTuple):
     deviance: float
     #: That of a model with only a constant.
     null_deviance: float
+    #: Where the weights are uneven: the predictors, and a weight of 1 for each row that counts.
+    evened: tuple[Rows, Rows] | None
 
 
 def require_in_range(table: Table, family: Family) -> None:
@@ -154,9 +158,13 @@ def working_regression(
     curvature = np.maximum(curvature, _LEAST_CURVATURE * np.abs(residual))
     curvature = np.maximum(curvature, _NEGLIGIBLE * curvature[weights > 0].max())
     constant = np.broadcast_to(fit.objective.responses.level, eta.shape)
+    working, evened = curvature * weights[:, None], None
+    if working[weights > 0].min() < _UNEVEN * working.mean():
+        evened = in_memory(eta, "the predictor"), in_memory(1.0 * (weights > 0)[:, None], "weights")
     return WorkingRegression(
         in_memory(eta + residual / curvature, "the working response"),
-        in_memory(curvature * weights[:, None], "weights"),
+        in_memory(working, "weights"),
         fit.deviance,
         float(2 * weights @ family.terms(constant, y).loss),
+        evened,
     )
