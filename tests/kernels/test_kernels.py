@@ -186,6 +186,11 @@ def test_fused_products_across_panels_and_groups(kind, m, n, k, working):
     product, squares = block.normal_times(v, shift, weights)
     np.testing.assert_array_equal(product, (a - shift).T @ (weights[:, None] * image))
     np.testing.assert_array_equal(squares, weights @ image**2)
+    wider = np.full((m, k + 2), np.nan, working)
+    np.testing.assert_array_equal(
+        block.normal_times_with_image(wider[:, 1:-1], v, shift, weights), product
+    )
+    np.testing.assert_array_equal(wider, np.pad(image, [(0, 0), (1, 1)], constant_values=np.nan))
 
 
 @pytest.mark.parametrize("kind", ["compiled rows", "compiled columns", "compiled sparse"])

@@ -41,6 +41,9 @@ def check_products(operator, explicit, dtype, k=5):
         check(back, a.conj().T @ y, dtype)
         check(normal, a.conj().T @ (a @ v), dtype)
         check(squares, np.linalg.norm(a @ v, axis=0) ** 2, dtype)
+        for value, truth in zip(op.both_products(v), (a @ v, a.conj().T @ (a @ v)), strict=True):
+            assert value.dtype == image.dtype
+            check(value, truth, dtype)
 
 
 def check_all(rows, stored, dtype):

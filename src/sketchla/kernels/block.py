@@ -196,6 +196,18 @@ class Block(ABC):
         image = image * roots
         return self.adjoint_times(image * roots, shift), np.asarray(squared_norms(image))
 
+    def store_image(self, out: Array, vectors: Array, shift: Array | None = None) -> None:
+        """Store A·V in an array on the host, which has V's type and contiguous rows."""
+        out[...] = self.times(vectors, shift=shift).dense(vectors.dtype)
+
+    def normal_times_with_image(
+        self, out: Array, vectors: Array, shift: Array | None = None, weights: Array | None = None
+    ) -> Array:
+        """Return the product of `normal_times`, and do what `store_image` does."""
+        self.store_image(out, vectors, shift)
+        weighted = out if weights is None else out * weights[:, None].astype(real(out.dtype))
+        return self.adjoint_times(weighted, shift)
+
     @abstractmethod
     def residual(self, b: "Block | None", x: Array) -> tuple[Array, Array]:
         """Return Aᴴr and the squared column norms of r = b − Ax, in double precision.

@@ -28,7 +28,7 @@ class Operands(NamedTuple):
     targets: Array
     #: The diagonal of W.
     weights: Array
-    #: Receives Y.
+    #: Receives Y. It may be some columns of a wider array.
     images: Array
     #: AᵀW·Y is sums + recent, of which `recent` holds the latest terms and what rounding has lost.
     sums: Array
@@ -37,10 +37,10 @@ class Operands(NamedTuple):
     squares: Array
 
 
-def aligned(dtype: DType, *shape: int) -> Array:
-    """Return zeros that start on a cache line."""
+def aligned(dtype: DType, *shape: int, zeroed: bool = True) -> Array:
+    """Return a new array that starts on a cache line."""
     size = math.prod(shape) * dtype.itemsize
-    raw = np.zeros(size + LINE_BYTES, np.uint8)
+    raw = (np.zeros if zeroed else np.empty)(size + LINE_BYTES, np.uint8)
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % LINE_BYTES)
 
 
@@ -56,7 +56,7 @@ def padded(vectors: Array, width: int) -> Array:
     """Return the vectors in aligned rows of this width, which they may be in already."""
     if vectors.shape[1] == width and vectors.flags.carray and not vectors.ctypes.data % LINE_BYTES:
         return vectors
-    wide = aligned(vectors.dtype, len(vectors), width)
+    wide = aligned(vectors.dtype, len(vectors), width, zeroed=vectors.shape[1] < width)
     wide[:, : vectors.shape[1]] = vectors
     return wide
 
@@ -68,20 +68,27 @@ def operands(
     targets: Array | None,
     weights: Array | None,
     adjoint: bool,
+    images: Array | None = None,
 ) -> Operands:
-    """Prepare a loop over a block of this shape that gives AᵀW·Y if `adjoint`, and else Y."""
+    """Prepare a loop over a block of this shape that gives AᵀW·Y if `adjoint`, and else Y.
+
+    Given `images`, whose rows are contiguous, it stores Y there in either case.
+    """
     (m, n), given = shape, leading(vectors, targets)
     k, dtype = given.shape[1], given.dtype
     # The loop checks no bounds.
     assert vectors is None or len(vectors) == n
     assert targets is None or targets.shape == (m, k)
+    assert images is None or (images.shape, images.dtype) == ((m, k), dtype)
     nothing = np.empty((0, k), dtype)
+    if images is None:
+        images = nothing if adjoint else np.empty((m, k), dtype)
     sums, recent = aligned(dtype, 2, (n + _SPARE_ROWS) * adjoint, width)
     return Operands(
         padded(nothing if vectors is None else vectors, width),
         frozen(nothing if targets is None else targets, dtype),
         frozen(np.empty(0) if weights is None else weights, FLOAT64),
-        nothing if adjoint else np.empty((m, k), dtype),
+        images,
         sums,
         recent,
         np.zeros((1, width)),

@@ -1,5 +1,10 @@
 """The compiled steps that the dense and the sparse loop of `fused.py` share."""
 
+from typing import Any
+
+from numba import types
+from numba.extending import typeof_impl
+
 from sketchla._types import Array
 from sketchla.kernels.fused import Operands
 from sketchla.kernels.jit import inline
@@ -18,6 +23,16 @@ from sketchla.kernels.simd import (
 
 #: A tuple whose length is the number of cache lines that a loop takes from each row at a time.
 Lines = tuple[int, ...]
+
+
+def _numba_type(given: Operands, context: Any) -> Any:
+    """Type the images alike however they are strided, so that each loop compiles only once."""
+    kinds = {name: typeof_impl(field, context) for name, field in given._asdict().items()}
+    kinds["images"] = kinds["images"].copy(layout="A")
+    return types.NamedTuple(list(kinds.values()), Operands)
+
+
+typeof_impl.register(Operands)(_numba_type)
 
 
 @inline

@@ -109,9 +109,9 @@ class _WithImages(_OneSided):
         self.left = np.empty((problem.shape[0], 0), problem.dtype)
 
     def _multiply(self, block: Array) -> Array:
-        image = self.problem.tall.times(block)
+        image, product = self.problem.tall.both_products(block)
         self.left = _joined(self.left, image)
-        return self.problem.tall.adjoint_times(image)
+        return product
 
     def long_vectors(self) -> Array | None:
         return TALL.transform(self.left, self.rotation) if self.problem.wants_long_side else None

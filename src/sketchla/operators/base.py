@@ -35,6 +35,11 @@ class Operator(ABC):
         image = self.times(vectors)
         return self.adjoint_times(image), squared_norms(image)
 
+    def both_products(self, vectors: Array) -> tuple[Array, Array]:
+        """Return A·vectors and AᴴA·vectors."""
+        image = self.times(vectors)
+        return image, self.adjoint_times(image)
+
     def adjoint(self) -> "Operator":
         """Return the operator of Aᴴ."""
         return Adjoint(self)

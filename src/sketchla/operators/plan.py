@@ -42,8 +42,13 @@ def early_shift(rows: Rows, shift: Array | None, squares: Callable[[], Array]) -
     return np.where(large, shift, 0) if large.any() else None
 
 
-def writes_in_place(rows: Rows, vectors: Array) -> bool:
-    """Tell whether A·V should go straight to its place, from short blocks that share one V."""
+def writes_in_place(rows: Rows) -> bool:
+    """Tell whether a pass runs in this process, so that A·V can go straight to its place."""
+    return not any(leaf.is_distributed for leaf in rows.leaves())
+
+
+def suits_scipy(rows: Rows, vectors: Array) -> bool:
+    """Tell whether A·V is quickest by SciPy, from short blocks that share one V."""
     if not (rows.is_sparse and rows.is_zero_copy and vectors.dtype == rows.dtype == FLOAT64):
         return False
     return rows.entries < _SHORT_ROWS * rows.shape[0] and vectors.nbytes > _LONG_VECTORS

@@ -1,13 +1,16 @@
 """The passes that multiply shifted and scaled rows by a block of vectors."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from sketchla._types import FLOAT64, Array, DType, real
 from sketchla.kernels.block import Block
+from sketchla.kernels.dense.block import as_block
+from sketchla.kernels.fused import aligned
 from sketchla.operators.base import Operator
-from sketchla.operators.plan import product_hints, writes_in_place
+from sketchla.operators.plan import product_hints, suits_scipy, writes_in_place
 from sketchla.rows import Rows, View, collect, in_memory, per_row, total
 
 
@@ -15,11 +18,17 @@ def _entries(vectors: Array, shift: Array | None, a: Block, *per_row: Block) -> 
     return a.entries_of(_times(vectors, shift, a, *per_row), vectors.dtype)
 
 
-def _write(out: Array, vectors: Array, start: int, a: Block) -> None:
+def _write_by_scipy(out: Array, vectors: Array, start: int, a: Block) -> None:
     out[start : start + a.shape[0]] = a.data @ vectors
 
 
-def _own_shift(shift: Array | None, row_shift: Block | None) -> Array | None:
+def _write(
+    out: Array, vectors: Array, shift: Array | None, start: int, a: Block, *row_shift: Block
+) -> None:
+    a.store_image(out[start : start + a.shape[0]], vectors, _own_shift(shift, *row_shift))
+
+
+def _own_shift(shift: Array | None, row_shift: Block | None = None) -> Array | None:
     return shift if row_shift is None else row_shift.dense(row_shift.dtype)
 
 
@@ -33,12 +42,26 @@ def _adjoint_times(
     return (a.adjoint_times(a.entries_of(vectors, vectors.dtype), _own_shift(shift, row_shift)),)
 
 
-def _normal_times(
-    vectors: Array, shift: Array | None, weighted: bool, a: Block, *per_row: Block
-) -> tuple[Array, Array]:
-    weights = per_row[0].dense(FLOAT64)[:, 0] if weighted else None
-    row_shift = per_row[-1] if len(per_row) > weighted else None
-    return a.normal_times(vectors, _own_shift(shift, row_shift), weights)
+class _NormalSteps(NamedTuple):
+    """The steps of AᴴWA·V. Their last blocks are any weights, and then any shift of the rows."""
+
+    vectors: Array
+    shift: Array | None
+    weighted: bool
+
+    def _operands(self, *per_row: Block) -> tuple[Array, Array | None, Array | None]:
+        weights = per_row[0].dense(FLOAT64)[:, 0] if self.weighted else None
+        return self.vectors, _own_shift(self.shift, *per_row[self.weighted :]), weights
+
+    def with_squares(self, a: Block, *per_row: Block) -> tuple[Array, Array]:
+        return a.normal_times(*self._operands(*per_row))
+
+    def storing_image(self, a: Block, image: Block, *per_row: Block) -> tuple[Array]:
+        return (a.normal_times_with_image(image.data, *self._operands(*per_row)),)
+
+    def listing_image(self, a: Block, *per_row: Block) -> tuple[Array, list[Array]]:
+        image = np.empty((a.shape[0], self.vectors.shape[1]), self.vectors.dtype)
+        return *self.storing_image(a, as_block(image), *per_row), [image]
 
 
 class Products(Operator):
@@ -63,19 +86,29 @@ class Products(Operator):
         return operand if self.dtype.kind == "c" else operand.view(real(dtype))
 
     def _result(self, product: Array, scales: Array | None, dtype: DType) -> Array:
-        """Undo `_operand`."""
-        parts = dtype if self.dtype.kind == "c" else real(dtype)
-        return np.ascontiguousarray(_scale_rows(np.asarray(product), scales), parts).view(dtype)
+        """Undo `_operand`. This may overwrite the product."""
+        product = np.ascontiguousarray(product, dtype if self.dtype.kind == "c" else real(dtype))
+        if scales is not None:
+            product *= scales[:, None]
+        return product.view(dtype)
 
     def times(self, vectors: Array) -> Array:
         operand = self._operand(vectors, self._column_scales)
-        if self.shift is None and not self._row_shift and writes_in_place(self.rows, operand):
-            product = np.empty((self.shape[0], operand.shape[1]))
-            collect(partial(_write, product, operand), self.rows, row_bytes=4 * product.strides[0])
+        sources, hints = (self.rows, *self._row_shift), product_hints(self.rows, operand)
+        image = self._room_for_image(operand)
+        if image is None:
+            image = per_row(partial(_entries, operand, self.shift), *sources, **hints)
+        elif self.shift is None and not self._row_shift and suits_scipy(self.rows, operand):
+            step = partial(_write_by_scipy, image, operand)
+            collect(step, self.rows, row_bytes=4 * image.strides[0])
         else:
-            step, hints = partial(_entries, operand, self.shift), product_hints(self.rows, operand)
-            product = per_row(step, self.rows, *self._row_shift, **hints)
-        return self._result(product, self._row_scales, self.product_type(vectors))
+            collect(partial(_write, image, operand, self.shift), *sources, **hints)
+        return self._result(image, self._row_scales, self.product_type(vectors))
+
+    def _room_for_image(self, operand: Array) -> Array | None:
+        """It is aligned, so that the kernels need no copy if it is the next operand."""
+        shape = self.shape[0], operand.shape[1]
+        return aligned(operand.dtype, *shape, zeroed=False) if writes_in_place(self.rows) else None
 
     def image(self, vectors: Array) -> Rows:
         """Return `times` as a view, for rows that are not transposed."""
@@ -90,12 +123,27 @@ class Products(Operator):
         (product,) = total(step, *sources, **product_hints(self.rows, operand))
         return self._result(product, self._column_scales, self.product_type(vectors))
 
-    def normal_times(self, vectors: Array) -> tuple[Array, Array]:
+    def _normal_steps(self, vectors: Array) -> tuple[_NormalSteps, list[Rows]]:
+        """Return the steps, and the sources of their last blocks."""
         operand, scales = self._operand(vectors, self._column_scales), self._row_scales
         weights = [] if scales is None else [in_memory(scales[:, None] ** 2)]
-        step = partial(_normal_times, operand, self.shift, bool(weights))
-        hints = product_hints(self.rows, operand)
-        product, squares = total(step, self.rows, *weights, *self._row_shift, **hints)
+        return _NormalSteps(operand, self.shift, bool(weights)), weights + self._row_shift
+
+    def both_products(self, vectors: Array) -> tuple[Array, Array]:
+        (steps, last), dtype = self._normal_steps(vectors), self.product_type(vectors)
+        image, hints = self._room_for_image(steps.vectors), product_hints(self.rows, steps.vectors)
+        if image is None:
+            product, parts = total(steps.listing_image, self.rows, *last, **hints)
+            image = np.concatenate(parts)
+        else:
+            (product,) = total(steps.storing_image, self.rows, in_memory(image), *last, **hints)
+        image = self._result(image, self._row_scales, dtype)
+        return image, self._result(product, self._column_scales, dtype)
+
+    def normal_times(self, vectors: Array) -> tuple[Array, Array]:
+        steps, last = self._normal_steps(vectors)
+        hints = product_hints(self.rows, steps.vectors)
+        product, squares = total(steps.with_squares, self.rows, *last, **hints)
         if len(squares) > vectors.shape[1]:
             squares = squares[::2] + squares[1::2]
         return self._result(product, self._column_scales, self.product_type(vectors)), squares

@@ -103,6 +103,9 @@ class RowsOperator(Operator):
     def normal_times(self, vectors: Array) -> tuple[Array, Array]:
         return self._products.normal_times(vectors)
 
+    def both_products(self, vectors: Array) -> tuple[Array, Array]:
+        return self._products.both_products(vectors)
+
     def image(self, vectors: Array) -> Rows:
         """Return `times` as rows that are computed when they are read."""
         return self._products.image(vectors)
@@ -150,3 +153,7 @@ class _TransposedRows(Adjoint):
     def normal_times(self, vectors: Array) -> tuple[Array, Array]:
         product, squares = self._transposed.normal_times(vectors.conj())
         return product.conj(), squares
+
+    def both_products(self, vectors: Array) -> tuple[Array, Array]:
+        image, product = self._transposed.both_products(vectors.conj())
+        return image.conj(), product.conj()

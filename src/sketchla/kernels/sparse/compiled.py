@@ -103,13 +103,31 @@ class CompiledSparseBlock(SparseBlock):
         is_real = "c" not in (self.dtype.kind, vectors.dtype.kind)
         return is_real and vectors.shape[1] > (shift is None) and 0 not in self.shape
 
-    def times(self, matrix: Array, *, upper: bool = False, shift: Array | None = None) -> Block:
+    def _fuses_image(self, matrix: Array, shift: Array | None) -> bool:
         has_short_rows = self.data.nnz < _SHORT_ROWS * self.shape[0]
         suits_scipy = has_short_rows and shift is None and matrix.dtype == FLOAT64
         most = _MOST_FOR_SHORT_ROWS if suits_scipy else fused.MOST_VECTORS
-        if matrix.shape[1] > most or not self._fuses(matrix, shift):
+        return matrix.shape[1] <= most and self._fuses(matrix, shift)
+
+    def times(self, matrix: Array, *, upper: bool = False, shift: Array | None = None) -> Block:
+        if not self._fuses_image(matrix, shift):
             return super().times(matrix, upper=upper, shift=shift)
-        return self._dense_kind(self._fused(shift, matrix, None, None, adjoint=False)[0])
+        out = np.empty((self.shape[0], matrix.shape[1]), matrix.dtype)
+        self.store_image(out, matrix, shift)
+        return self._dense_kind(out)
+
+    def store_image(self, out: Array, vectors: Array, shift: Array | None = None) -> None:
+        if self._fuses_image(vectors, shift):
+            self._fused(shift, vectors, None, None, adjoint=False, images=out)
+        else:
+            super().store_image(out, vectors, shift)
+
+    def normal_times_with_image(
+        self, out: Array, vectors: Array, shift: Array | None = None, weights: Array | None = None
+    ) -> Array:
+        if not self._fuses(vectors, shift):
+            return super().normal_times_with_image(out, vectors, shift, weights)
+        return self._fused(shift, vectors, None, weights, adjoint=True, images=out)[0]
 
     def adjoint_times(self, vectors: Array, shift: Array | None = None) -> Array:
         if not self._fuses(vectors, shift):
@@ -165,15 +183,17 @@ class CompiledSparseBlock(SparseBlock):
         weights: Array | None,
         *,
         adjoint: bool,
+        images: Array | None = None,
     ) -> tuple[Array, Array]:
-        """Run the loop of `kernels/fused.py` on each group of columns that fits the registers."""
+        """Run the loop of `kernels/fused.py` on each group of columns that fits the registers.
+
+        Y goes to `images`, if they are given. Without `adjoint` the sums have no rows.
+        """
         from sketchla.kernels.sparse import fused_loop
 
         leading, n = fused.leading(vectors, targets), self.shape[1]
-        dtype, k = leading.dtype, leading.shape[1]
-        most = min(max(_GROUP_BYTES // (n * fused.LINE_BYTES), 1), _MOST_LINES)
-        lines = fused.line_groups(k, dtype, most)[0]
-        width = lines * fused.LINE_BYTES // dtype.itemsize
+        dtype, k, lanes = leading.dtype, leading.shape[1], fused.LINE_BYTES // leading.itemsize
+        step = lanes * min(max(_GROUP_BYTES // (n * fused.LINE_BYTES), 1), _MOST_LINES)
         # The shift is the outer product of these two, where an empty `left` stands for ones.
         left, right = np.empty(0), np.empty((1, 0), dtype)
         if shift is not None and shift.ndim == 1:
@@ -181,21 +201,22 @@ class CompiledSparseBlock(SparseBlock):
         elif shift is not None:
             left, right = shift[:, 0], np.ones((1, n), dtype)
         left, parts = fused.frozen(left, FLOAT64), []
-        for first in range(0, k, width):
-            own = [x if x is None else x[:, first : first + width] for x in (vectors, targets)]
-            given = fused.operands(self.shape, width, own[0], own[1], weights, adjoint)
+        for first in range(0, k, step):
+            lines = -(-min(step, k - first) // lanes)
+            width, span = lines * lanes, slice(first, first + step)
+            own = [x if x is None else x[:, span] for x in (vectors, targets, images)]
+            given = fused.operands(self.shape, width, own[0], own[1], weights, adjoint, own[2])
             offset = fused.aligned(dtype, int(shift is not None), width)
             if shift is not None and vectors is not None:
                 blas.add_product(offset, -right, given.vectors)
-            products, images = fused.aligned(dtype, 2, _RUN_ROWS, width)
-            fused_loop.multiply(
-                self._arrays, n, left, offset, given, (0,) * lines, products, images
-            )
+            buffers = fused.aligned(dtype, 2, _RUN_ROWS, width)
+            fused_loop.multiply(self._arrays, n, left, offset, given, (0,) * lines, *buffers)
             if shift is not None and adjoint:
                 blas.add_product(
                     given.recent[:n], -right.T, (given.sums[n] + given.recent[n])[None]
                 )
-            parts.append(fused.results(given, n))
+            product, squares = fused.results(given, n)
+            parts.append((product[: n * adjoint], squares))
         if len(parts) == 1:
             return parts[0]
         return np.hstack([part[0] for part in parts]), np.hstack([part[1] for part in parts])
