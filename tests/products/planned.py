@@ -31,6 +31,7 @@ class Planned:
 
 
 always_sample = Planned(("scanned", "exact"), {"exact": 1e3})
+always_round = Planned(("rounded", "exact"), {})
 always_deflate = Planned(
     ("probed", "scanned", "exact"), {"exact": 1e4, "scan": 100, "deflating_scans": (1.0,)}
 )

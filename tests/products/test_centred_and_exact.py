@@ -154,7 +154,7 @@ def test_labels_of_given_probabilities_must_agree():
 
 @pytest.mark.parametrize(
     ("shape", "methods"),
-    [((100, 5), ("exact",)), ((100_000, 4000), ("probed", "scanned", "exact"))],
+    [((100, 5), ("exact",)), ((100_000, 4000), ("probed", "scanned", "rounded", "exact"))],
 )
 def test_the_plan_follows_from_the_shape_alone(one_thread, shape, methods):
     sources = [as_rows(np.broadcast_to(np.nan, shape), "X")] * 2

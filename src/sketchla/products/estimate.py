@@ -7,32 +7,15 @@ from typing import Any
 import numpy as np
 
 from sketchla._cached import cached
-from sketchla._types import Array, DType, is_single, real
+from sketchla._types import Array, is_single, real
 from sketchla.products.operands import Output
+from sketchla.products.precision import diagonal_lift, epsilon, lift_diagonal, sum_rounding
 from sketchla.products.sample import Sample
-from sketchla.products.terms import epsilon, sum_rounding
 from sketchla.products.undrawn import ENTRY_SHARE, Floors
 from sketchla.rows import Job
 
 # Deflation's known terms come from a long sum and a solve, which round more than the sample's sum.
 _LEAST_ROUNDING = 1e-12
-
-
-def diagonal_lift(columns: int, count: int, summed_in: DType, returned_in: DType) -> float:
-    """Return the share by which a Gram matrix's diagonal must grow to outweigh its rounding.
-
-    With unit diagonal, an entry is off by a few ε, so repeated columns can move an eigenvalue by
-    that many ε for each column. Equal terms add their own rounding, and so does the final cast.
-    """
-    each_column = 4 * epsilon(summed_in) + epsilon(returned_in) / 2
-    return columns * each_column + sum_rounding(count, summed_in)
-
-
-def lift_diagonal(gram: Array, lift: float) -> float:
-    """Raise the diagonal by this share, in place, and return the norm of that change."""
-    diagonal = np.array(gram.diagonal().real)
-    np.fill_diagonal(gram, diagonal * (1 + lift))
-    return lift * float(np.linalg.norm(diagonal.astype(float)))
 
 
 class Estimate:

@@ -78,7 +78,8 @@ def matmul(
         Dense, sparse, on disk, Dask or tensors.
     rtol : float, optional
         The relative error to allow, in the Frobenius norm: ‖value − AB‖ ≤ rtol·‖AB‖ on any input.
-        You get the exact product if sampling would not be quicker, and with ``rtol=0``.
+        If sampling would not be quicker, all terms are added up: in single precision, with a
+        random check, where that saves time, and otherwise exactly. ``rtol=0`` is always exact.
     confidence : float
         The probability with which `rtol` must hold.
     samples : int, optional

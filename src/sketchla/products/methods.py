@@ -8,12 +8,14 @@ from sketchla._checks import read_rng, require_memory
 from sketchla._plans import Unsuitable, run_plan
 from sketchla._types import MatrixLike, Seed, double
 from sketchla.products.deflation import Deflation, deflate
-from sketchla.products.estimate import Estimate, diagonal_lift, lift_diagonal
+from sketchla.products.estimate import Estimate
 from sketchla.products.operands import Operands
 from sketchla.products.plan import Method, Plan
+from sketchla.products.precision import diagonal_lift, lift_diagonal
 from sketchla.products.probabilities import rule_probabilities
 from sketchla.products.probe import best_route
 from sketchla.products.result import Product
+from sketchla.products.rounded import rounded_sum
 from sketchla.products.sample import Sample, gathered
 from sketchla.products.terms import Sizes, Terms
 from sketchla.products.tolerance import Search
@@ -48,9 +50,13 @@ def by_tolerance(
         nonlocal sizes, deflation
         if method == "exact":
             return exact_product(operands, sizes, rtol)
+        generator = read_rng(rng)
+        if method == "rounded":
+            return Product._rounded(
+                *rounded_sum(operands, rtol, confidence, generator), terms.count
+            )
         if sizes:
             raise Unsuitable("the terms were scanned in vain before")
-        generator = read_rng(rng)
         route = best_route(terms, plan, rtol, generator) if method == "probed" else None
         if route and route.basis is not None:
             sizes, deflation = deflate(terms, route.side, route.basis)

@@ -10,14 +10,16 @@ from typing import Any, Literal
 
 from sketchla._types import DType, double, is_single, single
 from sketchla.kernels.speeds import THIN_COLUMNS, fuses_thin_products, gram_uses_blas
+from sketchla.products.precision import diagonal_lift
 from sketchla.rows import Rows
 from sketchla.rows.costs import Costs
 from sketchla.rows.machine import Prices, prices_for
 from sketchla.rows.summaries import pair_flops
 
 #: "probed" samples, with or without deflation, if a few terms drawn blind show that it pays.
-#: "scanned" measures every term to find that out. "exact" always succeeds.
-Method = Literal["probed", "scanned", "exact"]
+#: "scanned" measures every term to find that out. "rounded" multiplies all terms in single
+#: precision, and checks the result. "exact" always succeeds.
+Method = Literal["probed", "scanned", "rounded", "exact"]
 
 #: Terms in the sample that proposes a size. Its pairs estimate ‖AB‖² to about a tenth.
 PILOT_TERMS = 256
@@ -33,6 +35,9 @@ _PROBES = 64, 256, 1024
 _LEAST_DEFLATED = 512
 # From this tolerance on, the rounding of single precision rarely matters.
 _SINGLE_PRECISION_RTOL = 1e-3
+# Rounding the terms and checking their sum takes as long as this many scans. The accuracy of the
+# exact product is given up only to save this share of its time, and this many seconds.
+_ROUNDING_SCANS, _LEAST_SHARE_SAVED, _LEAST_SECONDS_SAVED = 2.5, 0.15, 0.05
 # Shares of the exact product's time that may be lost in finding that sampling cannot pay: in a
 # first probe, in a later one, and in a scan.
 _FIRST_PROBE_STAKE, _PROBE_STAKE = 0.08, 0.03
@@ -49,6 +54,8 @@ class Timing:
 
     prices: Prices
     exact: float
+    #: All terms in single precision, with their check.
+    rounded: float
     scan: float
     #: Scans that also deflate by 1, 2, … groups of directions.
     deflating_scans: tuple[float, ...]
@@ -107,19 +114,31 @@ def _timing(sources: Sequence[Rows], dtype: DType, sample_dtype: DType, flops: f
     reading = scan * (0.3 if fuses_thin_products(dtype) else 2)
     groups = range(1, _PROBES[-1] // TERMS_PER_DIRECTION // THIN_COLUMNS + 1)
     gathering_pass = scan if any(rows.slow_to_read for rows in sources) else 0
+    finish = math.prod(shape) * prices.finished_entry
     return Timing(
         prices,
         exact=max(scan, count * (single_add if is_single(dtype) else add)),
+        rounded=count * single_add + _ROUNDING_SCANS * scan + finish,
         scan=scan,
         deflating_scans=tuple(
             max(scan, reading + group * thin) + count * prices.deflated_term for group in groups
         ),
         draw=prices.sample_overhead + count * prices.combed_term + gathering_pass,
-        finish=math.prod(shape) * prices.finished_entry,
+        finish=finish,
         fetch=entries * _GATHERED_BYTES / prices.bandwidth,
         add=single_add if is_single(sample_dtype) else add,
         pair=entries / (2 * prices.flops) + prices.term_pair,
     )
+
+
+def _rounding_pays(sources: Sequence[Rows], dtype: DType, timing: Timing, rtol: float) -> bool:
+    """Tell whether to multiply all terms of a dense product in single precision."""
+    if is_single(dtype) or any(rows.on_device for rows in sources):
+        return False
+    # A Gram matrix's diagonal is raised, which may take up half of the tolerance.
+    lift = diagonal_lift(sources[0].shape[1], sources[0].shape[0], single(dtype), dtype)
+    least = max(_LEAST_SHARE_SAVED * timing.exact, _LEAST_SECONDS_SAVED)
+    return timing.exact - timing.rounded > least and (len(sources) > 1 or 2 * lift < rtol)
 
 
 def plan_product(sources: Sequence[Rows], dtype: DType, exact_flops: float, rtol: float) -> Plan:
@@ -148,7 +167,9 @@ def plan_product(sources: Sequence[Rows], dtype: DType, exact_flops: float, rtol
         probes = (probes or sizes[:1]) if cheap and could_pay else []
 
     methods: list[Method] = ["probed"] if probes else []
-    methods += ["scanned", "exact"] if scans else ["exact"]
+    methods += ["scanned"] if scans else []
+    methods += ["rounded"] if in_single and _rounding_pays(sources, dtype, timing, rtol) else []
+    methods.append("exact")
     # With fewer terms than columns, a Gram matrix would be singular.
     least_deflated = max(_LEAST_DEFLATED, width if len(sources) == 1 else 0)
     return Plan(tuple(methods), timing, sample_dtype, tuple(probes), least_deflated)

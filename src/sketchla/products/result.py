@@ -9,6 +9,7 @@ import numpy as np
 from sketchla._stored import State, Stored
 from sketchla._types import Array
 from sketchla.products.estimate import Estimate
+from sketchla.products.rounded import Rounding
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +35,8 @@ class Product(Stored):
         How many terms were added up, or how many rows the sketch had. With `rtol`, the product may
         be deflated: computed exactly along a few leading directions. Each counts as one sample.
     exact : bool
-        True if the product was computed exactly.
+        True if the product was computed exactly. It is False if all terms of a double-precision
+        product were multiplied in single precision.
 
     Examples
     --------
@@ -49,13 +51,17 @@ class Product(Stored):
     value: Any
     samples: int
     exact: bool
-    _errors: Estimate | _KnownErrors
+    _errors: Estimate | Rounding | _KnownErrors
     #: The indices and the weights.
     _drawn: tuple[Array | None, Array | None] = (None, None)
 
     @classmethod
     def _unsampled(cls, value: Any, samples: int, *, exact: bool) -> Self:
         return cls(value, samples, exact, _KnownErrors(0.0 if exact else None))
+
+    @classmethod
+    def _rounded(cls, value: Any, rounding: Rounding, count: int) -> Self:
+        return cls(value, count, False, rounding, (np.arange(count), np.ones(count)))
 
     @classmethod
     def _sampled(
@@ -144,6 +150,9 @@ class Product(Stored):
 
     def __float__(self) -> float:
         return float(self.value)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.value, spec) if spec else repr(self)
 
     def __repr__(self) -> str:
         error = None if self.error is None else f"{self.error:.3g}"

@@ -7,15 +7,19 @@ from typing import Self
 
 import numpy as np
 
-from sketchla._types import EPS, EPS32, Array, DType, double, is_single
+from sketchla._types import Array, DType, double, is_single, single
 from sketchla.kernels import blas
 from sketchla.kernels.block import Block
+from sketchla.operators import RowsOperator
 from sketchla.products import plan
+from sketchla.products.precision import cancellation_rounding, sum_rounding
 from sketchla.rows import Rows, accumulate, in_memory, per_row
 from sketchla.rows.summaries import column_norms, scale_columns, why_not_finite
 
 #: Rows from which a block's scan outweighs the Python around it.
 SCANNED_ROWS = 8192
+#: Rows that are rounded to single precision at a time: two of BLAS's panels, which stay in cache.
+_ROUNDED_ROWS = 768
 
 
 @dataclass(slots=True)
@@ -55,25 +59,6 @@ def frobenius(matrix: Array) -> float:
     return float(np.sqrt(in_memory(matrix.ravel(order="K")[None]).read(0, 1).row_squares()[0]))
 
 
-def epsilon(dtype: DType) -> float:
-    """Return the spacing of this type's numbers near 1."""
-    return EPS32 if is_single(dtype) else EPS
-
-
-def sum_rounding(count: int, dtype: DType, *, is_vector: bool = False) -> float:
-    """Bound the relative rounding of a sum of equal terms, which is the worst case.
-
-    It grows by ε/4 with each term in one of BLAS's panels, which hold under 700, and then with each
-    panel. A matrix-vector product has hardly any panels.
-    """
-    return epsilon(dtype) * min(count / 4, 170 + count / (15 if is_vector else 4000))
-
-
-def cancellation_rounding(total_size: float, dtype: DType) -> float:
-    """Bound the rounding left by terms whose norms have this sum, if they cancel."""
-    return 8 * epsilon(dtype) * total_size
-
-
 def _norms(rough: bool, *blocks: Block) -> Array:
     return np.stack([block.rough_row_norms() if rough else block.row_norms() for block in blocks]).T
 
@@ -84,6 +69,13 @@ def _add_cross(sums: list[Array], _: int, left: Block, right: Block) -> None:
 
 def _add_gram(sums: list[Array], _: int, block: Block) -> None:
     block.add_gram(sums[0], sums[0].dtype)
+
+
+def _add_rounded(probes: Array, sums: list[Array], _: int, left: Block, right: Block) -> None:
+    for span, x in left.runs(_ROUNDED_ROWS):
+        y = right.take(span)
+        sums[1] += x.adjoint_times(y.times(probes).dense(probes.dtype).conj()).conj()
+        x.add_cross(sums[0], y)
 
 
 class Terms:
@@ -134,6 +126,19 @@ class Terms:
         if not self.is_gram:
             return accumulate(_add_cross, layouts, *self.sources, **hints)[0]
         return blas.mirror(accumulate(_add_gram, layouts, *self.sources, order="F", **hints)[0])
+
+    def _operator(self) -> RowsOperator:
+        """Return the X of a Gram matrix."""
+        return RowsOperator(self.sources[0])
+
+    def rounded(self, probes: Array) -> tuple[Array, Array]:
+        """Return the sum multiplied in single precision, and the true sum times some vectors."""
+        dtype, hints = plan.summation(self.sources, single(self.dtype))
+        if self.is_gram:
+            return self._operator().gram(dtype), self._operator().normal_times(probes)[0]
+        layouts = [(self.shape, dtype), ((self.shape[0], probes.shape[1]), probes.dtype)]
+        value, images = accumulate(partial(_add_rounded, probes), layouts, *self.sources, **hints)
+        return value.astype(probes.dtype), images
 
     def exact(self, sizes: Sizes | None, rtol: float) -> Array:
         """Return the sum of all terms, with rounding below `rtol`. It shows any NaN in them."""

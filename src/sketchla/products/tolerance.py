@@ -14,12 +14,13 @@ from sketchla._plans import Unsuitable
 from sketchla._types import Array, DType, double, is_single, single
 from sketchla.products.bound import Covariance
 from sketchla.products.deflation import Deflation
-from sketchla.products.estimate import Estimate, diagonal_lift
+from sketchla.products.estimate import Estimate
 from sketchla.products.operands import Operands
 from sketchla.products.plan import PILOT_TERMS, Plan
+from sketchla.products.precision import cancellation_rounding, diagonal_lift, epsilon
 from sketchla.products.result import Product
 from sketchla.products.sample import ALIGNED_COSINE, Sample, inner_products
-from sketchla.products.terms import Sizes, cancellation_rounding, epsilon, frobenius
+from sketchla.products.terms import Sizes, frobenius
 from sketchla.products.undrawn import MISSED_HITS, Draw
 from sketchla.sketches.sampling import CappedSampler
 
@@ -156,6 +157,7 @@ class Search:
         """Return a product that meets the tolerance, given a probe's guess at its size."""
         timing, spent, total_size = self.plan.timing, 0.0, float(self.sizes.relative.sum())
         least = self.plan.least_deflated if self.deflation else 0
+        budget = timing.rounded if "rounded" in self.plan.methods else _BUDGET * timing.exact
         if guess < least < self.sampler.available:
             # The least sample should pass, and serves as the pilot if it does not.
             self._first_draw(_LEAST_TERMS)
@@ -164,7 +166,7 @@ class Search:
             s, should_pass = self._pilot()
         while (s := max(s, least)) < self.sampler.available:
             spent += timing.sample(s, aligned=self._aligned)
-            if spent > (_BUDGET if should_pass else _BLIND_BUDGET) * timing.exact:
+            if spent > (budget if should_pass else _BLIND_BUDGET * timing.exact):
                 break
             if self.terms.is_gram and s * timing.add < _NEGLIGIBLE_SUM * timing.scan:
                 self.dtype = np.promote_types(self.dtype, self.output.dtype)
@@ -189,7 +191,7 @@ class Search:
                 return self._product(sample, total, variance + rounded**2, indices, expected, s)
             proposed, should_pass = self._next_size(s, size**2 - variance * unit**2, covariance)
             s = max(proposed, int(_LEAST_GROWTH * s))
-        raise Unsuitable("a sample would cost as much as the exact product")
+        raise Unsuitable("a sample would cost as much as all the terms")
 
     def _product(
         self, sample: Sample, total: Array, variance: float, indices: Array, expected: Array, s: int
