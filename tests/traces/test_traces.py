@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from trace_cases import Plain, sampled, with_spectrum
 
 import sketchla as sla
-from sketchla.traces import plan
+from sketchla.traces import forms, plan
 from sketchla.traces.trace import read_problem
 
 VALUES = np.geomspace(0.05, 4, 60)
@@ -84,6 +84,44 @@ def test_a_narrow_peak_of_a_function_is_not_missed():
         return np.exp(-(((x - 0.37) / 0.01) ** 2))
 
     assert_covers(sampled(sparse.diags_array(values), peak), peak(values).sum(), 0.01)
+
+
+def test_a_step_function_gives_a_count_or_soon_says_why_not(monkeypatch):
+    values = np.linspace(0, 1, 3000)
+    A, below = sparse.diags_array(values).tocsr(), lambda x: x < 0.4
+    assert_covers(sampled(A, below, rtol=0.05), below(values).sum(), 0.05)
+    monkeypatch.setattr(forms, "_MOST_DEGREE_AT_JUMP", 60)
+    with pytest.raises(sla.ConvergenceError, match=r"jumps.*times the error.*smooth ramp"):
+        sampled(A, below, rtol=1e-3)
+    # A steep ramp is no jump, so it may take a higher degree.
+    ramp = sampled(A, lambda x: 2 + np.tanh(60 * (x - 0.4)), rtol=1e-4)
+    assert_covers(ramp, (2 + np.tanh(60 * (values - 0.4))).sum(), 1e-4)
+
+
+@pytest.mark.parametrize(
+    "find",
+    [
+        sla.trace,
+        sla.diagonal,
+        sla.logdet,
+        lambda A: sla.eigh(A, k=1),
+        lambda A: sla.nystrom(A, k=2),
+        lambda A: sla.solve_psd(A, np.ones(3)),
+    ],
+)
+def test_the_axes_of_a_frame_must_be_in_one_order(find):
+    # Reversing its rows leaves it symmetric, so that only the labels show the mistake.
+    entries, names = [[4.0, 1, 2], [1, 5, 1], [2, 1, 4]], list("abc")
+    frame = pytest.importorskip("pandas").DataFrame(entries, names, names)
+    with pytest.raises(ValueError, match=r"A\.index and A\.columns .* A\.loc\[A\.columns\]"):
+        find(frame[::-1])
+    find(frame[::-1].loc[frame.columns])
+    find(frame.reset_index(drop=True))
+
+
+def test_a_result_formats_as_its_value():
+    for found in sla.trace(np.diag([1.0, 2.5])), sla.matmul([1, 1], [1, 2.5], rtol=0):
+        assert f"{found:6.2f}" == "  3.50" and f"{found}" == repr(found)
 
 
 def test_a_sparse_determinant_by_default_settings(both_paths):

@@ -11,6 +11,7 @@ from sketchla.linalg.orthogonalize import gaussian_block
 from sketchla.linalg.small import safe_norms
 from sketchla.operators.base import Operator
 from sketchla.operators.stored import RowsOperator
+from sketchla.rows.labels import require_one_order
 from sketchla.rows.summaries import why_not_finite
 
 #: Random vectors that judge a matrix's size and symmetry. They give 28 independent differences.
@@ -35,7 +36,9 @@ def probe(matrix: Operator, rng: np.random.Generator) -> Probe:
 
 
 def require_hermitian(matrix: Operator, rng: np.random.Generator, remedy: str) -> Probe:
-    """Refuse a square matrix that is not finite or not Hermitian. `remedy` ends the message."""
+    """Refuse a square matrix that is not aligned, finite and Hermitian. `remedy` ends a message."""
+    if isinstance(matrix, RowsOperator):
+        require_one_order(matrix.rows)
     name, (vectors, products, norm) = matrix.name, probe(matrix, rng)
     if not math.isfinite(norm):
         sources = [matrix.rows] if isinstance(matrix, RowsOperator) else []

@@ -8,6 +8,7 @@ from sketchla.operators.kernel import KernelOperator
 from sketchla.psd.growing import Approximation
 from sketchla.psd.pivoted import PivotedCholesky
 from sketchla.psd.sketched import SketchedCholesky
+from sketchla.rows.labels import require_one_order
 
 
 def read_square(value: MatrixLike, name: str) -> Operator:
@@ -20,6 +21,8 @@ def read_square(value: MatrixLike, name: str) -> Operator:
         raise ValueError(
             f"{matrix.name} must be square and not empty, but is {m:,}×{n:,}; {remedy}"
         )
+    if isinstance(matrix, RowsOperator):
+        require_one_order(matrix.rows)
     return matrix
 
 

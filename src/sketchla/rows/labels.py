@@ -37,6 +37,15 @@ class Labels:
             return (self.digest or digest(self.values)) == (other.digest or digest(other.values))
         return bool(self.values.equals(other.values))
 
+    def reorders(self, other: "Labels") -> bool:
+        """Tell whether both hold the same labels, in different orders."""
+        if not (self.attribute and other.attribute) or self.matches(other):
+            return False
+        if self.digest or other.digest:
+            ours, theirs = (labels.digest or digest(labels.values) for labels in (self, other))
+            return ours[:2] == theirs[:2]
+        return set(self.values) == set(other.values)
+
 
 def digest(index: Any) -> Digest:
     """Summarize a pandas index so that any change of a label or of their order shows."""
@@ -84,3 +93,22 @@ def require_aligned(*sources: _Labelled | None) -> None:
                 f"{wanted} and {rows.name}{theirs.attribute} differ in their labels or their "
                 f"order; to align them {remedy}, or pass {rows.name}.values to match by position"
             )
+
+
+def require_one_order(square: _Labelled) -> None:
+    """Refuse a square source whose two axes hold the same labels in different orders.
+
+    Its diagonal would pair different labels. Axes with other labels are matched by position.
+    """
+    name, (index, columns) = square.name, square.labels
+    if not index.reorders(columns):
+        return
+    if index.attribute == columns.attribute:
+        axes, remedy = f"the two sets of points of {name}", "sort both by their labels"
+    else:
+        axes = f"{name}{index.attribute} and {name}{columns.attribute}"
+        remedy = f"pass {name}.loc[{name}{columns.attribute}]"
+    raise ValueError(
+        f"{axes} hold the same labels in different orders; to align them {remedy}, or pass "
+        "plain arrays to match by position"
+    )

@@ -11,6 +11,7 @@ from sketchla._types import EPS, Array
 from sketchla.linalg.small import safe_norms
 from sketchla.operators import Operator
 from sketchla.traces.functions import LOG, Function
+from sketchla.traces.plan import Sample
 from sketchla.traces.problem import Transformed
 from sketchla.traces.recurrence import GROWTH, Recurrence
 from sketchla.traces.spectrum import Interval
@@ -19,7 +20,10 @@ from sketchla.traces.tridiagonal import Tridiagonals
 #: The rounding of a form, as a share of ‖v‖·‖f(A)·v‖.
 _ROUNDING = 64 * EPS
 #: A user's function is looked at on grids of these sizes, to see how fine its features are.
-_GRIDS = 2 ** np.arange(2, 13)
+_GRIDS = [1 << power for power in range(2, 13)]
+#: The error at a jump falls only as 1/degree, while the rules cost its square. So it may take this
+#: many times the usual share of the tolerance, and is given up at this degree.
+_JUMP_ALLOWANCE, _MOST_DEGREE_AT_JUMP = 3.0, 600
 
 
 class Forms(NamedTuple):
@@ -49,24 +53,38 @@ def plain_forms(matrix: Operator, vectors: Array, _: Callable[[Array], float]) -
     return Forms(values, np.zeros(len(values)), rounding, lengths[:, None] ** 2, lambda: images)
 
 
+def _on_grid(function: Function, low: float, high: float, size: int) -> Array:
+    return function(low + (high - low) * np.sin(np.linspace(0, np.pi / 2, size)) ** 2)
+
+
+def _jumps(function: Function, low: float, high: float) -> bool:
+    """Tell whether a user's function has a step that a far finer grid does not divide."""
+    sizes = _GRIDS[-1], 32 * _GRIDS[-1]
+    coarse, fine = (np.abs(np.diff(_on_grid(function, low, high, size))).max() for size in sizes)
+    return bool(fine > coarse / 2 > 0)
+
+
 def _degree_that_sees(function: Function, low: float, high: float) -> int:
     """Return a degree whose nodes cannot all miss a narrow peak of a user's function."""
-    grids = [low + (high - low) * np.sin(np.linspace(0, np.pi / 2, size)) ** 2 for size in _GRIDS]
-    ranges = np.array([np.ptp(function(grid)) for grid in grids])
+    ranges = np.array([np.ptp(_on_grid(function, low, high, size)) for size in _GRIDS])
     # The count of grids that show less than half of the range.
-    coarse = np.flatnonzero(ranges < ranges[-1] / 2).max(initial=-1) + 1
-    return 2 * int(_GRIDS[coarse])
+    coarse = int(np.flatnonzero(ranges < ranges[-1] / 2).max(initial=-1)) + 1
+    return 2 * _GRIDS[coarse]
 
 
 class Quadrature:
     """Lanczos quadrature (Ubaru, Chen and Saad, 2017), of whatever degree the bias asks for."""
 
-    def __init__(self, transformed: Transformed, function: Function, interval: Interval) -> None:
+    def __init__(
+        self, transformed: Transformed, function: Function, interval: Interval, method: Sample
+    ) -> None:
         self._transformed, self._function, self._interval = transformed, function, interval
         self._least_degree = self._last_degree = 1
+        self._method, self._jumps = method, False
         if not function.name:
-            ends = (end / transformed.factor for end in interval)
+            ends = [end / transformed.factor for end in interval]
             self._least_degree = _degree_that_sees(function, *ends)
+            self._jumps = _jumps(function, *ends)
 
     def _columns(self, matrices: Tridiagonals) -> Array:
         unit = 1 / self._transformed.factor
@@ -96,8 +114,15 @@ class Quadrature:
             # Rounding x changes log x by as much as it would if log x were 1.
             sizes = safe_norms(columns.T) + (self._function is LOG)
             rounding = _ROUNDING * run.squares * sizes
-            if np.isfinite(biases).all() and biases.mean() <= max(allowed(values), rounding.mean()):
+            most = max(allowed(values) * (_JUMP_ALLOWANCE if self._jumps else 1), rounding.mean())
+            if np.isfinite(biases).all() and biases.mean() <= most:
                 break
+            if self._jumps and matrices.degree >= _MOST_DEGREE_AT_JUMP:
+                raise self._method.giving_up(
+                    "function jumps inside the spectrum of A, which is too slow to resolve",
+                    f"allow {np.ceil(1.5 * biases.mean() / most):.3g} times the error in rtol or "
+                    "atol, or replace the jump by a smooth ramp",
+                )
             matrices = run.advance()
         self._last_degree = matrices.degree
         if self._function.name == "inverse":

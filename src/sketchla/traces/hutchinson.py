@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sketchla._checks import ConvergenceError, overflow
+from sketchla._checks import overflow
 from sketchla._plans import Unsuitable
 from sketchla._types import Array, DType, double
 from sketchla.linalg.orthogonalize import orthogonalize
@@ -188,6 +188,4 @@ def _too_near_zero(found: Estimate, method: Sample) -> Exception:
         f"the value, {found.value:.3g} ± {found.noise + found.bias:.2g}, is too near zero for any "
         "relative error"
     )
-    if method.exact_is_quick:
-        return Unsuitable(reason)
-    return ConvergenceError(f"{reason}; give the absolute error that will do as atol")
+    return method.giving_up(reason, "give the absolute error that will do as atol")

@@ -10,7 +10,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from sketchla._checks import memory_limit, require_memory
+from sketchla._checks import ConvergenceError, memory_limit, require_memory
+from sketchla._plans import Unsuitable
 from sketchla._types import Array, double
 from sketchla.psd.cholesky import cholesky_bytes
 from sketchla.psd.plan import product_seconds
@@ -53,8 +54,14 @@ class Sample(NamedTuple):
     #: Whether a pass over the entries is cheap enough to spend on scales and moments.
     reads_entries: bool = False
     is_semidefinite: bool = False
-    #: Whether a value near zero should go on to the exact method.
+    #: Whether a value that probes cannot reach should go on to the exact method.
     exact_is_quick: bool = False
+
+    def giving_up(self, reason: str, remedy: str) -> Exception:
+        """Build the error that leads to the exact method if that is quick, and else to the user."""
+        return (
+            Unsuitable(reason) if self.exact_is_quick else ConvergenceError(f"{reason}; {remedy}")
+        )
 
 
 class Exact(NamedTuple):

@@ -29,8 +29,8 @@ class TraceResult(Stored):
     --------
     >>> import sketchla as sla
     >>> t = sla.trace([[2.0, 1.0], [1.0, 3.0]])
-    >>> t.value, t.error, t.exact, float(t)
-    (5.0, 0.0, True, 5.0)
+    >>> t.value, t.error, t.exact, float(t), f"{t:.2f}"
+    (5.0, 0.0, True, 5.0, '5.00')
     """
 
     value: Any
@@ -41,6 +41,9 @@ class TraceResult(Stored):
 
     def __float__(self) -> float:
         return float(self.value)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.value, spec) if spec else repr(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(self.value, dtype, copy=copy)

@@ -159,7 +159,7 @@ def _sample(
         else:
             job.report("bounding the spectrum")
             interval = enclose_spectrum(problem, matrix, method.bounding_width, rng)
-        evaluate = Quadrature(matrix, function, interval)
+        evaluate = Quadrature(matrix, function, interval, method)
     return Hutchinson(problem, matrix, evaluate, rng, job).run(method)
 
 
