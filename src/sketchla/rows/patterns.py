@@ -12,6 +12,9 @@ from sketchla.rows.passes import reduce, total
 from sketchla.rows.source import Rows, SparseRows, in_memory
 from sketchla.rows.view import View
 
+# This many rows for each column usually show that no large set of columns is disjoint, if none is.
+_FIRST_ROWS = 6
+
 
 def canonical_rows(matrix: Any, name: str) -> Rows:
     """Make a source of a CSR array that the library computed, with sorted and distinct indices."""
@@ -65,18 +68,24 @@ def disjoint_in_order(rows: Rows, besides: Array | None = None) -> Array:
     return s + np.flatnonzero(before[s:] < s)
 
 
+def _sparsest_first(rows: Rows, least: int) -> Array | None:
+    """Order the columns by their entries, unless any `least` + 1 of them must share a row."""
+    counts = total(_counts, rows)[0]
+    order = np.argsort(counts, kind="stable")
+    return order if counts[order[: least + 1]].sum() <= rows.shape[0] else None
+
+
 def disjoint_columns(rows: Rows, least: int) -> Array | None:
     """Find over `least` columns of a sparse matrix of which no two share a row.
 
     The indicators of one category are such a set, and usually stand side by side. If they do not,
     they are likely to be the sparsest columns.
     """
-    columns = disjoint_in_order(rows)
-    if len(columns) > least:
-        return columns
-    counts = total(_counts, rows)[0]
-    order = np.argsort(counts, kind="stable")
-    if counts[order[: least + 1]].sum() > rows.shape[0]:
+    first = _FIRST_ROWS * rows.shape[1]
+    previews = _FIRST_ROWS * first < rows.shape[0] and not rows.slow_to_read
+    if previews and _sparsest_first(in_memory(rows.read(0, first)), least) is None:
         return None
-    columns = np.sort(order[disjoint_in_order(select_columns(rows, order))])
+    columns = disjoint_in_order(rows)
+    if len(columns) <= least and (order := _sparsest_first(rows, least)) is not None:
+        columns = np.sort(order[disjoint_in_order(select_columns(rows, order))])
     return columns if len(columns) > least else None
