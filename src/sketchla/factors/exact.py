@@ -1,12 +1,10 @@
 """A factor for which A·P is orthonormal to rounding, as leverage and standard errors need."""
 
-from collections.abc import Sequence
-
 from sketchla._plans import run_plan
 from sketchla.design.design import Design
 from sketchla.factors.factor import Factored, made_exact
-from sketchla.factors.methods import Direct, FactorMethod, factor_design
-from sketchla.factors.plan import plan_exact_factor
+from sketchla.factors.methods import FactorMethod, factor_design
+from sketchla.factors.plan import plan_correction, plan_exact_factor
 
 
 def exact_factor(design: Design, rough: Factored | None = None, defect: float = 0.0) -> Factored:
@@ -22,5 +20,5 @@ def exact_factor(design: Design, rough: Factored | None = None, defect: float = 
         assert factored is not None
         return factored if factored.factor.defect < defect else made_exact(factored)
 
-    plan: Sequence[FactorMethod | None] = [None, Direct()] if rough else plan_exact_factor(design)
+    plan = plan_correction(rough.factor) if rough else plan_exact_factor(design)
     return run_plan(plan, attempt, f"cannot factor {design.rows.name}", "add a ridge")

@@ -1,13 +1,15 @@
 """The plan for an exact factor, and the choices that the plan of a solve shares with it."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from sketchla._checks import memory_limit
-from sketchla._types import Array, DType, is_single
+from sketchla._types import EPS, Array, DType, is_single
 from sketchla.design.design import Design
+from sketchla.factors.factor import Factor
 from sketchla.factors.methods import Direct, FactorMethod, Gram, Sketched, factor_bytes
 from sketchla.factors.probe import Guess, probe_condition
 from sketchla.factors.schur import SchurComplement, Stage
@@ -111,6 +113,14 @@ def plan_exact_factor(design: Design) -> list[FactorMethod]:
     sketch, seconds = size_sketch(costs, by_cholesky=guess.is_below(MILD_COND), exact=True)
     plan += [sketch] * (seconds < direct) + [safer(sketch)] * (2 * seconds < direct)
     return [*plan, Direct(disjoint)]
+
+
+def plan_correction(rough: Factor) -> Sequence[FactorMethod | None]:
+    """List the ways from a rough factor to an exact one. None stands for the rough one itself."""
+    # At a low condition a Gram matrix is exact as it is, for half the work of a CholeskyQR step.
+    gram = rough._replace(defect=2 * EPS * rough.cond**2)
+    is_enough = gram.is_exact and rough.preconditioner.is_triangular and not rough.null
+    return [Gram(), None, Direct()] if is_enough else [None, Direct()]
 
 
 def plan_schur(schur: SchurComplement, steps: int | None = None) -> list[Stage]:

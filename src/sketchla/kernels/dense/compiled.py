@@ -232,6 +232,12 @@ class CompiledDenseBlock(DenseBlock):
         return tiles.multiply(self.data, Adjustment(shift), *operands, adjoint=adjoint)
 
     def times(self, matrix: Array, *, upper: bool = False, shift: Array | None = None) -> Block:
+        # Each call lays the matrix out anew, which only a tall block repays.
+        is_tall = upper and shift is None and self.shape[0] >= 8 * self.shape[1]
+        if is_tall and self._suits_tiles(matrix.dtype, tiles.SQUARE_COLUMNS):
+            out = np.empty(self.shape, matrix.dtype)
+            self.times_into(out, matrix, upper=True)
+            return type(self)(out)
         by_blas = matrix.shape[1] == 1 and shift is None and not self._is_copied_for(matrix.dtype)
         if upper or by_blas or not self._fuses(matrix):
             return super().times(matrix, upper=upper, shift=shift)
