@@ -38,7 +38,7 @@ def measure():
         few, many = (best(lambda: sla.SparseStack(d, m, nnz) @ matrix) for nnz in (2, 10))
         return (many - few) / 8
 
-    hashing = scatter(A[:, :1].copy(), 100)
+    hashing = scatter(A[:, :2].copy(), 100)
     upper = np.asfortranarray(np.triu(square) + 2500 * np.eye(2500))
     # Each of the two sets has 4,000 points.
     few, many = (

@@ -43,6 +43,7 @@ SUITES = {
     for suite in [
         *(targets.dense, targets.small, targets.routes, targets.flights, targets.products),
         *(targets.sketches, targets.leverage, targets.growth, targets.estimators),
+        targets.intercepts,
         *(files_and_processes.dask, files_and_processes.files),
         *(files_and_processes.commands, files_and_processes.startup),
         *(gpu.gpu, gpu.gpu_survey),
@@ -56,7 +57,7 @@ SUITES = {
         *(columns.tall_qr, columns.column_selection),
         *(traces.logdet, traces.operator_solve),
         *(regression.indicators, regression.ten_million),
-        *(ridge.ridge_paths, ridge.ridge_text, ridge.intercepts),
+        *(ridge.ridge_paths, ridge.ridge_text),
         *(glm.logistic, glm.logistic_passes, glm.penalised_logistic, glm.absorbed_poisson),
         *(quality.distortion, quality.guarantees),
         *(decomposition_estimators.small_estimators, decomposition_estimators.large_estimators),

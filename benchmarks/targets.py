@@ -1,6 +1,7 @@
 """The speed targets in memory. Each function is one suite."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,7 @@ def geqrt_solve(A, b):
 
 def dense():
     """Dense least squares. The peers get Fortran order, which suits them best."""
-    for cond, numpy_target, qr_target in [(1e2, 10, 3), (1e10, 5, 2)]:
+    for cond, numpy_target, qr_target in [(1e2, 20, 3), (1e10, 12, 2)]:
         ratios = {"C": [], "F": []}
         for m, n in SHAPES:
             A, b = regression(m, n, cond, RNG)
@@ -133,7 +134,7 @@ def products():
             peer = best(lambda: textbook(X, Y, s))
             textbook_ratios[order].append(compare("", ours, "textbook", peer, note=f"({s} terms)"))
     for order in "CF":
-        mean(f"{order}, against exact", exact_ratios[order], 8)
+        mean(f"{order}, against exact", exact_ratios[order], 20)
         mean(f"{order}, against the textbook", textbook_ratios[order], 2.5)
     for m, n in [(256, 5000), (256, 40_000), (256, 400_000), (1000, 100_000), (2000, 2000)]:
         for order, X in orders(RNG.standard_normal((n, m))):
@@ -234,3 +235,29 @@ def estimators():
         ours = best(lambda: sketchla.sklearn.LinearRegression().fit(X, b))
         peer = best(lambda: LinearRegression().fit(X, b))
         compare(f"LinearRegression 500,000×200 {order}", ours, "scikit-learn", peer, 5)
+
+
+def intercepts():
+    """What an intercept and weights add to `lstsq`, and `Ridge` against its peer."""
+    from sklearn import linear_model
+
+    from sketchla.sklearn import Ridge
+
+    rng, ratios = np.random.default_rng(0), {"float64": [], "float32": []}
+    for m, n in (2_000_000, 50), (500_000, 200), (100_000, 768):
+        data, weights = regression(m, n, 10, rng), rng.uniform(0.5, 1.5, m)
+        for dtype, found in ratios.items():
+            (A, b), label = (part.astype(dtype, copy=False) for part in data), f"{m:,}×{n} {dtype}"
+            for order, X in orders(A):
+                plain = best(partial(sla.lstsq, X, b), 5)
+                for name, given in ("intercept", None), ("and weights", weights):
+                    seconds = best(partial(sla.lstsq, X, b, weights=given, intercept=True), 5)
+                    unit, note = "× the plain call", f"({1e3 * plain:.0f} ms)"
+                    figure(f"{label} {order}, {name}", seconds / plain, unit, 1.2, True, note)
+            ours, peer = (best(partial(kind().fit, A, b)) for kind in (Ridge, linear_model.Ridge))
+            found.append(compare(f"{label}, Ridge", ours, "scikit-learn", peer))
+    for (dtype, found), target in zip(ratios.items(), (4, 2), strict=True):
+        mean(f"Ridge, {dtype}", found, target)
+    targets = A @ rng.standard_normal((n, 1000), np.float32) + rng.random((m, 1000), np.float32)
+    ours, peer = (best(partial(kind().fit, A, targets), 2) for kind in (Ridge, linear_model.Ridge))
+    compare("Ridge, 1,000 targets", ours, "scikit-learn", peer, 1)

@@ -7,9 +7,8 @@ from scipy import sparse
 
 import sketchla as sla
 from sketchla.design.model import read_model
-from sketchla.factors.methods import Direct, Gram, Sketched, factor_design
+from sketchla.factors.methods import Direct, Gram, Sketched
 from sketchla.least_squares.diagonal import Iterate
-from sketchla.least_squares.iterative import reweighted_solver
 from sketchla.least_squares.plan import Graded, plan_solve
 from sketchla.least_squares.problem import Problem, Targets, read_targets
 from sketchla.least_squares.solve import prepare_first, solve
@@ -65,28 +64,3 @@ def test_a_factorization_settles_on_its_method_before_any_solve():
     assert (solver.method, solver.rank, rest) == ("gram", 20, [Gram()])
     with pytest.raises(AttributeError):
         solver.factored.factor.preconditioner.R = None
-
-
-@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
-def test_a_factor_preconditions_other_weights_from_a_start(layout):
-    rng = np.random.default_rng(0)
-    A, b = conditioned(3000, 30, 1e5, rng) + 3, rng.standard_normal(3000)
-    A = layout(np.column_stack([A, 2 * A[:, 0]]))
-    old, new = 1e6 * rng.uniform(0.5, 1, (2, 3000))
-    truth = sla.lstsq(A, b, weights=new, intercept=True, method="direct")
-    problem, targets = sides(A, b, weights=new, intercept=True)
-    with Job():
-        factored = factor_design(
-            Direct(), sides(A, b, weights=old, intercept=True)[0].tall, None, 0
-        )
-        solver = reweighted_solver(factored, problem.model, steps=60)
-    passes = []
-    start = None
-    for _ in range(2):
-        with Job() as job:
-            solution = solver.solve(targets, start)
-        assert relative_error(solution.x[:, 0], truth.x) < 1e-8
-        assert solution.intercept[0] == pytest.approx(truth.intercept, rel=1e-7)
-        passes.append(job.passes["A"])
-        start = solution.centred * (1 + 1e-12)
-    assert passes[1] < passes[0] < 60

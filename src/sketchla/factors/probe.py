@@ -33,7 +33,9 @@ def probe_condition(design: Design, dtype: DType) -> Guess:
     count = min(m, 3 * n // 2 + 30)
     scaling = np.ones(count), dtype
     block = gather(spread_sample(m, count), design.rows, scalings=[scaling])[0]
-    gram = gram_matrix(in_memory(block), dtype=dtype, quantized=is_single(dtype))[0]
+    # As an array, a small sample is multiplied by NumPy and compiles nothing.
+    sample = in_memory(block.entries_of(block, dtype))
+    gram = gram_matrix(sample, dtype=dtype, quantized=is_single(dtype))[0]
     squares = gram.diagonal().real * 1.0
     if design.penalty is not None:
         squares += design.penalty**2 * count / m

@@ -11,9 +11,7 @@ import numpy as np
 from sketchla._plans import Unsuitable
 from sketchla._types import EPS, EPS32, Array, is_single
 from sketchla.design.design import FAINT_RIDGE, Design, with_norms
-from sketchla.design.model import Model
-from sketchla.design.tall import tall_design
-from sketchla.factors.factor import Factored, Start
+from sketchla.factors.factor import Start
 from sketchla.kernels.block import squared_norms
 from sketchla.least_squares.problem import Solution, Targets
 from sketchla.least_squares.refinement import reference_norm, refine, target_errors
@@ -182,17 +180,3 @@ class IterativeSolver:
             if not (drift <= max(_DRIFT[is_single(targets.dtype)] ** 2, targets.rtol) * size).all():
                 raise Unsuitable("it is too badly scaled to find the least norm without a factor")
         return system.solution(history)
-
-
-def reweighted_solver(old: Factored, model: Model, steps: int) -> IterativeSolver:
-    """Let a factor precondition its matrix under other weights, which are zero on the same rows."""
-    design = with_norms(tall_design(model, old.design.shift))
-    ratios = (design.norms / design.units * (old.design.units / old.design.norms))[:, None]
-    null = old.factor.null
-
-    def preconditioner(g: Array) -> tuple[Array, Array]:
-        step, size = old.factor.preconditioner(g * ratios)
-        return step * ratios, size
-
-    shorten = (lambda x: null.remove(x / ratios) * ratios) if null else None
-    return IterativeSolver(design, preconditioner, steps, shorten)

@@ -14,7 +14,6 @@ import numpy as np
 
 from sketchla._types import Array
 from sketchla.kernels.dense.adjustment import Adjusted
-from sketchla.kernels.dense.loops import pack
 from sketchla.kernels.dense.packing import pack_by_rows
 from sketchla.kernels.dense.register_tile import MOST_LINES, TILE_HEIGHT, tile_product
 from sketchla.kernels.fused import LINE_BYTES
@@ -64,8 +63,10 @@ def _pack_panel(a: Adjusted, b: Array, start: int, rows: int, first: int, out: A
         for j in range(n, min(end, n + b.shape[1])):
             for i in range(rows):
                 out[i, j - first] = b[start + i, j - n]
-    else:
-        pack(b[start : start + rows, first - n : end - n], out)
+        return
+    for i in range(rows):
+        for j in range(first - n, min(end - n, b.shape[1]), LANES):
+            store(out, i, j + n - first, LANES, load(b, start + i, j, b.shape[1] - j))
 
 
 @inline
