@@ -57,6 +57,9 @@ _USEFUL_DRIFT, _MANY_PRODUCTS = 20.0, 20
 _SLOW = 0.25
 # A factor from within this relative error of the solution finishes in about this many steps.
 _NEAR, _STEPS_FROM_NEAR = 1e-2, 3
+# Conjugate gradients reduce a residual by this power of the point's error. With 0.5 or 1, text and
+# several classes take about 5% longer.
+_FORCING = 0.75
 # A step is tested for separation if its setbacks are at most this share of its moves.
 _SUSPECT = 1e-3
 # A step that still moves rows by 1 with a decrement this near its rounding is tested leniently.
@@ -279,8 +282,10 @@ class Newton:
         if self.last_residual <= aim and self._rows_have_settled():
             # This step is too rough for faint rows.
             return Step(0 * first.direction, 0.0) if self.is_careful else first
-        # Solving as accurately as the point is near keeps the convergence quadratic.
-        reduction = min(0.1, self._relative(first) ** 0.5)
+        # Solving as accurately as the point is near keeps the convergence fast.
+        reduction = min(0.1, self._relative(first) ** _FORCING)
+        if reduction * self.last_residual < _NOISY * aim:
+            reduction /= 2 * _NOISY  # a few more products spare a whole step
         if self.is_careful:
             reduction, aim = FULL_REDUCTION, aim * self._faintness()
         times = self._counted(self.objective.hessian_product(self.point.x))
