@@ -1,6 +1,6 @@
 """Ridge paths without a factor: every ridge from one Krylov space, and all folds in one pass."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +10,7 @@ from sketchla._cached import cached
 from sketchla._plans import Unsuitable, run_plan
 from sketchla._types import Array, double, is_single
 from sketchla.design.design import FAINT_RIDGE
-from sketchla.design.model import all_weights_zero
+from sketchla.design.model import Model, all_weights_zero
 from sketchla.design.tall import tall_design
 from sketchla.kernels.block import reciprocal_power_of_two
 from sketchla.least_squares.diagonal import Iterate, prepare_iteration
@@ -23,6 +23,7 @@ from sketchla.least_squares.ridge_path.fits import (
     reweighted,
     row_weights,
 )
+from sketchla.least_squares.ridge_path.plan import kept_residuals
 from sketchla.least_squares.ridge_path.weighted import WeightedCopies
 from sketchla.least_squares.wide import WideSystem
 from sketchla.linalg.shifted_cg import shifted_cg
@@ -34,15 +35,20 @@ from sketchla.rows.summaries import column_norms, column_squares, not_finite_in
 # How near a fold's fitted values must be to the exact ones, relative to b; if x is single too.
 _FOLD_TOLERANCE = {False: 1e-8, True: 1e-6}
 # The fit to all rows goes on while the recurrence follows the true residual, and is then refined.
-_FULL_TOLERANCE = 1e-14
+_FULL_TOLERANCE = 1e-13
 # Beyond this many steps, the preconditioner that a single ridge allows is the better choice.
 _MOST_STEPS = 3000
+
+
+def _iteration(model: Model) -> Callable[..., Array]:
+    return partial(shifted_cg, steps=_MOST_STEPS, kept=kept_residuals(model.a))
 
 
 class _DualSystem(WideSystem):
     """The refinement of x = Aᴴy, for a weighted b and a ridge in each row."""
 
-    defect = 1.0
+    # A correction is solved right down to the aim, so what it leaves is rounding.
+    defect = 0.0
 
     def __init__(
         self, copies: WeightedCopies, targets: Targets, b: Array, y: Array, ridges: Array
@@ -56,7 +62,7 @@ class _DualSystem(WideSystem):
         # The squared singular values of unit-norm columns add up to their number.
         self.norm = reference_norm((np.count_nonzero(squares) / b.shape[1]) ** 0.5, model.a)
         self.limit = target_errors(targets.dtype, self.norm, 1 / FAINT_RIDGE)[1]
-        self.aim = self.limit / 2
+        self.aim, self.iterate = self.limit / 2, _iteration(model)
 
     def measure(self) -> None:
         self.fitted = self.copies.operator.times(self.x.T).T
@@ -71,7 +77,7 @@ class _DualSystem(WideSystem):
         if not (self.errors <= _FOLD_TOLERANCE[True]).all():
             raise Unsuitable("its Krylov space did not converge")
         limits = self.remaining * np.where(active, self.aim / 2 / self.errors, 2)
-        step = shifted_cg(self._times, self.residual, np.zeros(1), limits[:, None], _MOST_STEPS)
+        step = self.iterate(self._times, self.residual, np.zeros(1), limits[:, None])
         self.y, self.x = self.y + step[:, 0], self.x + self.copies.adjoint_times(step[:, 0])
 
     def solution(self) -> tuple[Array, Array]:
@@ -137,7 +143,7 @@ class KrylovPaths:
         gains = np.ones_like(ridges) if dual else np.sqrt(ridges)
         aims = np.repeat([_FULL_TOLERANCE if w is None else tolerance / 2 for w in trainings], k)
         system = (copies.dual_times, b) if dual else (copies.primal_times, copies.adjoint_times(b))
-        solutions = shifted_cg(*system, ridges, np.outer(aims * norms, gains), _MOST_STEPS)
+        solutions = _iteration(self.model)(*system, ridges, np.outer(aims * norms, gains))
         found = []
         for ridge, gain, solved in zip(ridges, gains, solutions.swapaxes(0, 1), strict=True):
             x = copies.adjoint_times(solved) if dual else solved

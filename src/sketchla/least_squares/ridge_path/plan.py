@@ -17,6 +17,15 @@ _TYPICAL_STEPS = 500
 _SQUARE_MATRICES = 8
 # A product that takes less time than this is not worth a lower precision.
 _BRIEF_SECONDS = 0.1
+# Reorthogonalizing adds about a sixth to a step, if A has this many entries for each of the basis.
+# More vectors than the second number save few more steps.
+_ENTRIES_PER_KEPT, _MOST_KEPT = 10, 32
+
+
+def kept_residuals(a: Rows) -> int:
+    """Return against how many of its first residuals a Krylov path reorthogonalizes."""
+    order = min(a.shape)
+    return min(a.entries // (_ENTRIES_PER_KEPT * order), _MOST_KEPT, order // 2)
 
 
 def single_pays(rows: Rows) -> bool:
