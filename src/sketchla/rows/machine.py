@@ -31,7 +31,7 @@ class Prices:
     eliminated_edge: float = 1.5e-7
     #: Adding one dense entry to a sketch that fits in cache, to one that does not; a sparse entry.
     scatter_cached: float = 0.8e-10
-    scatter_dense: float = 1.8e-10
+    scatter_dense: float = 1.1e-10
     scatter_sparse: float = 1.5e-9
     #: Hashing the place of one entry of a sketch.
     hashed_entry: float = 1e-9
