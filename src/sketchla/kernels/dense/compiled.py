@@ -64,7 +64,7 @@ class CompiledDenseBlock(DenseBlock):
         self, *, rows: Array | None = None, shift: Array | None = None, ones: bool = False
     ) -> Block:
         adjustment = Adjustment(shift, rows, ones)
-        if adjustment.is_plain or not self._suits_tiles(FLOAT64):
+        if adjustment.is_plain or self.dtype.kind == "c" or not self.stored.size:
             return super().adjusted(rows=rows, shift=shift, ones=ones)
         return type(self)(self.data, adjustment)
 
