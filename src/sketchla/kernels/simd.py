@@ -18,8 +18,11 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from sketchla.kernels.fused import LINE_BYTES
+from sketchla.kernels.jit import has_feature
 
 LANES = 8
+#: The size of a register with AVX-512, or else with AVX2.
+REGISTER_BYTES = LINE_BYTES if has_feature("avx512f") else LINE_BYTES // 2
 
 _I32 = ir.IntType(32)
 _I64 = ir.IntType(64)
@@ -145,7 +148,15 @@ def store(_: Any, matrix: Any, i: Any, j: Any, count: Any, value: Any) -> Any:
         )
         lanes = arguments[4] if vector == _VECTOR else builder.fptrunc(arguments[4], vector)
         operands = lanes, pointer, _I32(1), _mask(builder, arguments[3])
-        emit_call(builder, f"llvm.masked.store.{suffix}", ir.VoidType(), *operands)
+        if REGISTER_BYTES == LINE_BYTES:
+            emit_call(builder, f"llvm.masked.store.{suffix}", ir.VoidType(), *operands)
+            return
+        # Without AVX-512 a masked store can take many times as long as a plain one.
+        with builder.if_else(builder.icmp_signed(">=", arguments[3], _I64(LANES))) as (whole, part):
+            with whole:
+                builder.store(lanes, pointer, align=1)
+            with part:
+                emit_call(builder, f"llvm.masked.store.{suffix}", ir.VoidType(), *operands)
 
     return types.none(matrix, types.int64, types.int64, types.int64, _lanes), generate
 

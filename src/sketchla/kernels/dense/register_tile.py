@@ -3,6 +3,7 @@
 This is the design of Goto and van de Geijn, "Anatomy of high-performance matrix multiplication".
 """
 
+import itertools
 from typing import Any
 
 from llvmlite import ir
@@ -10,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 
 from sketchla.kernels.fused import LINE_BYTES
-from sketchla.kernels.simd import emit_call, emit_prefetch, emit_splat, operation
+from sketchla.kernels.simd import REGISTER_BYTES, emit_call, emit_prefetch, emit_splat, operation
 
 #: The widest tile is this many rows of this many cache lines: 24 of AVX-512's 32 registers.
 TILE_HEIGHT, MOST_LINES = 8, 3
@@ -21,10 +22,22 @@ _I64 = ir.IntType(64)
 _PAIRS, _HALVES = ir.VectorType(ir.IntType(32), 16), ir.VectorType(ir.IntType(16), 32)
 
 
+def _parts(lines: int) -> list[tuple[range, range]]:
+    """Cut a tile into parts that fit the registers: some rows, and some vectors of each.
+
+    AVX-512 holds the whole. AVX2 has 16 registers of half the size, and holds a quarter.
+    """
+    if REGISTER_BYTES == LINE_BYTES:
+        return [(range(TILE_HEIGHT), range(lines))]
+    height, width = TILE_HEIGHT // 2, max(lines, 2)
+    corners = itertools.product((0, height), range(0, 2 * lines, width))
+    return [(range(top, top + height), range(left, left + width)) for top, left in corners]
+
+
 def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
     """Emit a·b + c. An int32 lane holds two 16-bit integers, and adds both their products."""
     if a.type != _PAIRS:
-        bits = 8 * LINE_BYTES // a.type.count
+        bits = 8 * REGISTER_BYTES // a.type.count
         return emit_call(builder, f"llvm.fmuladd.v{a.type.count}f{bits}", a.type, a, b, c)
     halves = builder.bitcast(a, _HALVES), builder.bitcast(b, _HALVES)
     return builder.add(c, emit_call(builder, "llvm.x86.avx512.pmaddw.d.512", _PAIRS, *halves))
@@ -60,7 +73,7 @@ def tile_product(
                 (left, right, out, *fetching.types[:2]), (*arguments[:3], *prefetched), strict=True
             )
         )
-        lanes, vectors = 8 * LINE_BYTES // left.dtype.bitwidth, len(lines)
+        lanes = 8 * REGISTER_BYTES // left.dtype.bitwidth
         vector = ir.VectorType(context.get_value_type(left.dtype), lanes)
 
         def place(array: Any, row: Any, part: int) -> Any:
@@ -79,29 +92,38 @@ def tile_product(
             cgutils.pointer_add(builder, right_.data, builder.mul(below(_I64(c), height), across))
             for c in range(TILE_HEIGHT)
         ]
-        zero = ir.Constant(vector, None)
-        sums = [cgutils.alloca_once_value(builder, zero) for _ in range(TILE_HEIGHT * vectors)]
         pace = builder.sdiv(builder.shl(offsets.nitems, _I64(_PLACES)), steps)
-        with cgutils.for_range(builder, builder.extract_value(left_.shape, 0)) as loop:
-            line = builder.ashr(builder.mul(builder.add(done, loop.index), pace), _I64(_PLACES))
+
+        def fetch(step: Any) -> None:
+            line = builder.ashr(builder.mul(builder.add(done, step), pace), _I64(_PLACES))
             offset = builder.load(builder.gep(offsets.data, [below(line, offsets.nitems)]))
             emit_prefetch(builder, cgutils.pointer_add(builder, source.data, offset), 2)
-            row = [builder.load(place(left_, loop.index, v), align=1) for v in range(vectors)]
-            for c, column in enumerate(columns):
-                entry = cgutils.pointer_add(builder, column, builder.mul(loop.index, down))
-                factor = builder.load(entry)
-                if right.dtype != left.dtype:
-                    factor = builder.fpext(factor, vector.element)
-                factor = emit_splat(builder, factor, lanes)
-                for part, kept in zip(row, sums[c * vectors :], strict=False):
-                    builder.store(_multiply_add(builder, part, factor, builder.load(kept)), kept)
-            body = builder.block
-        _forbid_unrolling(builder.module, body.terminator)
-        # Adding to `out` last keeps each chain of roundings as short as one tile.
-        for index, kept in enumerate(sums):
-            home = place(out_, _I64(index // vectors), index % vectors)
-            before = builder.select(arguments[4], builder.load(home, align=1), zero)
-            plus = builder.add if vector == _PAIRS else builder.fadd
-            builder.store(plus(before, builder.load(kept)), home, align=1)
+
+        zero, plus = ir.Constant(vector, None), builder.add if vector == _PAIRS else builder.fadd
+        for part, (tile_rows, vectors) in enumerate(_parts(len(lines))):
+            places = itertools.product(tile_rows, vectors)
+            sums = {own: cgutils.alloca_once_value(builder, zero) for own in places}
+            with cgutils.for_range(builder, builder.extract_value(left_.shape, 0)) as loop:
+                if part == 0:
+                    fetch(loop.index)
+                row = {v: builder.load(place(left_, loop.index, v), align=1) for v in vectors}
+                for c in tile_rows:
+                    entry = cgutils.pointer_add(builder, columns[c], builder.mul(loop.index, down))
+                    factor = builder.load(entry)
+                    if right.dtype != left.dtype:
+                        factor = builder.fpext(factor, vector.element)
+                    factor = emit_splat(builder, factor, lanes)
+                    for v in vectors:
+                        kept = sums[c, v]
+                        builder.store(
+                            _multiply_add(builder, row[v], factor, builder.load(kept)), kept
+                        )
+                body = builder.block
+            _forbid_unrolling(builder.module, body.terminator)
+            # Adding to `out` last keeps each chain of roundings as short as one tile.
+            for (c, v), kept in sums.items():
+                home = place(out_, _I64(c), v)
+                before = builder.select(arguments[4], builder.load(home, align=1), zero)
+                builder.store(plus(before, builder.load(kept)), home, align=1)
 
     return types.none(left, right, out, lines, types.boolean, fetching, types.boolean), generate

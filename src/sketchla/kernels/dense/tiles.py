@@ -30,8 +30,8 @@ INTEGER_PAIRS: DType = np.dtype(np.int32)
 
 
 @functools.cache
-def available(feature: str = "avx512f") -> bool:
-    """Tell whether the processor has a feature: by default AVX-512, whose registers hold a tile."""
+def available(feature: str = "avx2") -> bool:
+    """Tell whether the processor has a feature: by default AVX2, which register tiles need."""
     if not fallback.compiles():
         return False
     from sketchla.kernels.jit import has_feature
