@@ -74,6 +74,16 @@ def test_those_matrices_need_the_search_from_a_fresh_block(A, k, monkeypatch):
     assert values[-1] < np.sort(A.diagonal())[-k] * (1 - 2e-6)
 
 
+def test_small_tables_of_zeros_and_ones():
+    # Their rounding can lie exactly along another vector, where random entries' never does.
+    assert_allclose(sla.pca([[0, 1, 0], [1, 0, 0]], 2).variances, [1, 0], atol=1e-15)
+    rng = RNG(0)
+    for _ in range(100):
+        X = (rng.random(rng.integers(2, 7, 2)) < 0.3).astype(float).repeat(2, axis=0)
+        assert_pca(X, sla.pca(X, min(X.shape), rng=0), False, None)
+        assert_svd(X, sla.svd(X, min(X.shape), rng=0))
+
+
 @each_method
 def test_float32_steps_do_not_reorder_values_that_they_cannot_tell_apart(method):
     # Products with a diagonal matrix leave no residual that would show the wrong choice.

@@ -88,7 +88,8 @@ def orthogonalize(
         norms = np.sqrt(squares)
         if not done:
             size = np.sqrt((squares + removed).max())
-        is_rounding = norms * np.linalg.norm(own, axis=1) <= eps * size / 4
+        # Rounding that lies exactly along other columns comes back in each round, so the bar rises.
+        is_rounding = norms * np.linalg.norm(own, axis=1) <= eps * size * 2.0**done / 8
         lost = (squares < np.finfo(block.dtype).tiny / eps) | (
             is_rounding & (norms < _COLLAPSED) & (done > 0)
         )
