@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 from lowrank_reference import basis, hermitian
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
+from sketchla.kernels.dense.basis import COMPILE_FROM_ROWS
 from sketchla.linalg.lanczos import BlockLanczos
 from sketchla.linalg.orthogonalize import gaussian_block, orthogonalize
 from sketchla.linalg.tall import TallProducts
@@ -29,6 +30,23 @@ def test_any_block_becomes_orthonormal_and_is_reproduced(kind, dtype):
     both, eps = np.hstack([Q, block]).astype(along.dtype), np.finfo(dtype).eps
     assert_allclose(both.conj().T @ both, np.eye(15), atol=30 * eps)
     assert np.linalg.norm(both @ np.vstack([along, own]) - given) <= 9 * eps * np.linalg.norm(given)
+
+
+@pytest.mark.parametrize("dtype", "fd")
+def test_products_with_a_long_basis(dtype):
+    # Small whole numbers multiply exactly, and NaN around the basis shows any read beyond it.
+    rng, length, width = np.random.default_rng(0), COMPILE_FROM_ROWS + 13, 16
+    Q = np.full((length + 9, 60), np.nan, dtype, "F")[1:-8, 2:45]
+    Q[:] = rng.integers(-2, 3, Q.shape)
+    shapes = (length, width), (43, width), (width, width)
+    block, weights, square = (rng.integers(-2, 3, shape).astype(dtype) for shape in shapes)
+    assert_array_equal(TALL.inner(Q, block), Q.T @ block)
+    assert_array_equal(TALL.inner(block, block), block.T @ block)
+    expected = block - Q @ weights
+    TALL.subtract(block, Q, weights)
+    assert_array_equal(block, expected)
+    assert_array_equal(TALL.transform(block, square), expected @ square)
+    assert_array_equal(TALL.transform(block, square[:, :5]), expected @ square @ square[:, :5])
 
 
 def started(A, capacity):

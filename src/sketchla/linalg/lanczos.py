@@ -12,9 +12,9 @@ from sketchla._types import Array, double, real
 from sketchla.linalg.orthogonalize import Older, gaussian_block, orthogonalize
 from sketchla.linalg.tall import TallProducts
 
-#: Random combinations of the basis that watch for a loss of orthogonality. They underestimate it
-#: tenfold once in ten million steps, and the next step then sees it.
-_SKETCH_WIDTH = 8
+#: Random combinations of the basis that watch for a loss of orthogonality: a cache line of float32.
+#: They underestimate it fivefold once in a hundred million steps, and the next step then sees it.
+_SKETCH_WIDTH = 16
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from sketchla._types import Array, double
-from sketchla.kernels import blas
+from sketchla.kernels.dense.basis import products_for
 
 #: Few enough rows that a run of a block stays in cache, and that a float32 sum rounds little.
 _RUN = 8192
@@ -36,7 +36,8 @@ class TallProducts:
 
     def inner(self, a: Array, b: Array) -> Array:
         """Return aᴴb, adding the runs in double precision."""
-        parts = self.by_runs(lambda span: a[span].T @ b[span].conj(), a, b)
+        products = products_for(b, a)
+        parts = self.by_runs(lambda span: products.inner(a[span], b[span]), a, b)
         return sum(parts[1:], parts[0].astype(double(a.dtype))).conj()  # type: ignore[no-any-return]
 
     def copy(self, a: Array, out: Array) -> None:
@@ -45,8 +46,8 @@ class TallProducts:
 
     def subtract(self, block: Array, basis: Array, weights: Array) -> None:
         """block −= basis·weights, for a block in C order."""
-        negated = (-weights).astype(block.dtype)
-        self.by_runs(lambda span: blas.add_product(block[span], basis[span], negated), basis)
+        negated, products = (-weights).astype(block.dtype), products_for(block, basis)
+        self.by_runs(lambda span: products.add(block[span], basis[span], negated), basis)
 
     def times(self, a: Array, weights: Array, order: Literal["C", "F"] = "C") -> Array:
         """Return a·weights in a's type."""
@@ -58,10 +59,6 @@ class TallProducts:
     def transform(self, a: Array, weights: Array) -> Array:
         """Overwrite a's first columns with a·weights, and return them."""
         out, weights = a[:, : weights.shape[1]], weights.astype(a.dtype)
-
-        def work(span: slice) -> None:
-            by_columns = a.strides[0] < a.strides[1]
-            out[span] = (weights.T @ a[span].T).T if by_columns else a[span] @ weights
-
-        self.by_runs(work, a, out)
+        products = products_for(a, a)
+        self.by_runs(lambda span: products.rotate(a[span], weights), a, out)
         return out
