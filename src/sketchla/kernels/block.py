@@ -16,6 +16,7 @@ import numpy as np
 
 from sketchla._types import LEAST_SAFE_NORM, MOST_SAFE_NORM, Array, DType, double, is_single, real
 from sketchla.kernels import blas
+from sketchla.kernels.fused import MOST_VECTORS
 
 #: Entries from which a result that was made on a device stays there.
 RESIDENT_FROM = 1 << 16
@@ -198,7 +199,11 @@ class Block(ABC):
 
     def store_image(self, out: Array, vectors: Array, shift: Array | None = None) -> None:
         """Store A·V in an array on the host, which has V's type and contiguous rows."""
-        out[...] = self.times(vectors, shift=shift).dense(vectors.dtype)
+        # A wide image is made a run at a time, so that no copy of it leaves the cache.
+        runs = self.cached_runs() if out.shape[1] > MOST_VECTORS else self.runs(self.shape[0])
+        for span, run in runs:
+            own = shift[span] if shift is not None and shift.ndim == 2 else shift
+            out[span] = run.times(vectors, shift=own).dense(vectors.dtype)
 
     def normal_times_with_image(
         self, out: Array, vectors: Array, shift: Array | None = None, weights: Array | None = None

@@ -15,7 +15,7 @@ from sketchla._types import FLOAT64, Array, DType
 
 LINE_BYTES = 64
 #: Beyond this many vectors the loop has no advantage over BLAS or SciPy.
-MOST_VECTORS = 128
+MOST_VECTORS = 256
 #: The dense loop writes whole tiles of eight rows, and the sparse one keeps one more sum.
 _SPARE_ROWS = 8
 
@@ -102,13 +102,16 @@ def leading(vectors: Array | None, targets: Array | None) -> Array:
     return given
 
 
-def results(given: Operands, n: int) -> tuple[Array, Array]:
-    """Return the first n rows of AᵀW·Y, or else Y, and the squares, after the loop has run."""
-    k, sums = given.images.shape[1], given.sums
-    if not len(sums):
+def results(given: Operands, n: int, out: Array | None = None) -> tuple[Array, Array]:
+    """Return the first n rows of AᵀW·Y, or else Y, and the squares, after the loop has run.
+
+    Given `out`, the sums go there.
+    """
+    k = given.images.shape[1]
+    if not len(given.sums):
         return given.images, given.squares[0, :k]
-    sums += given.recent
-    return sums[:n, :k], given.squares[0, :k]
+    sums, recent = given.sums[:n, :k], given.recent[:n, :k]
+    return np.add(sums, recent, out=sums if out is None else out), given.squares[0, :k]
 
 
 def frozen(array: Array, dtype: DType) -> Array:

@@ -212,15 +212,20 @@ def prefetch(_: Any, matrix: Any, i: Any, j: Any) -> Any:
     return types.none(matrix, types.int64, types.int64), generate
 
 
-@operation
-def prefetch_bytes(_: Any, matrix: Any, offset: Any) -> Any:
-    """Ask for what lies this many bytes after the first entry, whatever the strides."""
+def _byte_prefetch(locality: int) -> Callable[..., Any]:
+    def define(_: Any, matrix: Any, offset: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            first = context.make_array(matrix)(context, builder, arguments[0]).data
+            emit_prefetch(builder, cgutils.pointer_add(builder, first, arguments[1]), locality)
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        first = context.make_array(matrix)(context, builder, arguments[0]).data
-        emit_prefetch(builder, cgutils.pointer_add(builder, first, arguments[1]), 3)
+        return types.none(matrix, types.int64), generate
 
-    return types.none(matrix, types.int64), generate
+    return operation(define)
+
+
+#: Ask for what lies this many bytes after a matrix's first entry, whatever the strides. The second
+#: is for what is needed much later, and fills only the second-level cache.
+prefetch_bytes, prefetch_far = _byte_prefetch(3), _byte_prefetch(2)
 
 
 @operation

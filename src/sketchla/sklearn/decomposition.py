@@ -14,14 +14,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from sketchla._stored import Stored
 from sketchla._types import Array, MatrixLike, Seed
-from sketchla.kernels.block import Block
 from sketchla.lowrank.pca import pca
 from sketchla.lowrank.prepare import measure_columns
 from sketchla.lowrank.svd import svd
 from sketchla.operators import RowsOperator
-from sketchla.operators.plan import product_hints
-from sketchla.rows import Job, Rows, collect, in_memory
-from sketchla.rows.summaries import why_not_finite
+from sketchla.rows import Job, Rows, in_memory
+from sketchla.rows.summaries import column_squares, why_not_finite
 from sketchla.sklearn._inputs import RandomState, seed, stored_rows, validated
 
 #: `pca` stops at a share that reaches the one asked for, to nine digits; scikit-learn at one that
@@ -39,16 +37,10 @@ def _repeatable_seed(random_state: RandomState) -> Seed:
 def _scores(rows: Rows, components: Array, mean: Array | None = None) -> Array:
     """Return (rows − mean)·componentsᵀ. Subtracting first keeps a large mean from cancelling."""
     vectors = components.T.astype(np.promote_types(rows.dtype, components.dtype))
-    # The scores can be as large as X, so blocks are written in place rather than joined.
-    scores = np.empty((rows.shape[0], len(components)), vectors.dtype)
-
-    def fill(start: int, block: Block) -> bool:
-        part = scores[start : start + block.shape[0]] = block.dense(scores.dtype)
-        return bool(np.isfinite(part).all())
-
     with Job():
-        image = RowsOperator(rows, mean).image(vectors)
-        if not all(collect(fill, image, **product_hints(rows, vectors))):
+        scores = RowsOperator(rows, mean).times(vectors)
+        # The squares are quicker to test, but may overflow.
+        if not (np.isfinite(column_squares(in_memory(scores))).all() or np.isfinite(scores).all()):
             raise why_not_finite("a score", rows)
     return scores
 

@@ -14,7 +14,7 @@ from sketchla.kernels.dense.register_tile import TILE_HEIGHT, tile_product
 from sketchla.kernels.fused import LINE_BYTES, Operands
 from sketchla.kernels.fused_steps import Lines, carry, finish_rows
 from sketchla.kernels.jit import kernel, subroutine
-from sketchla.kernels.simd import known_layout
+from sketchla.kernels.simd import known_layout, prefetch_far
 
 #: A packed patch has this many contiguous lines of this many bytes, which fit the first cache.
 PATCH_LINES, PATCH_BYTES = 32, 1024
@@ -22,16 +22,25 @@ PATCH_LINES, PATCH_BYTES = 32, 1024
 PITCH = PATCH_BYTES + LINE_BYTES
 #: Panels whose sums are added plainly before a compensated addition.
 _PLAIN_PANELS = 8
+#: A panel of more bytes than this leaves the second-level cache, so its patches are fetched back.
+_CACHED_PANEL = 1 << 20
 
 
 @subroutine
 def _add_product(
     pack: Array, along: bool, length: int, left: Array, out: Array, lines: Lines, fetching: Any
 ) -> int:
-    """out[:length] += pack·left if `along`, and else packᵀ·left. Return the steps done."""
-    source, ahead, done, steps = fetching
+    """out[:length] += pack·left if `along`, and else packᵀ·left. Return the steps done.
+
+    `fetching` is that of `tile_product`, and then the pack that will be used next.
+    """
+    source, ahead, done, steps, later = fetching
+    share = later.size * later.itemsize * TILE_HEIGHT // length
     for k in range(0, left.shape[1], len(lines) * LINE_BYTES // left.itemsize):
         for c in range(0, length, TILE_HEIGHT):
+            first = c // TILE_HEIGHT * share
+            for offset in range(first, first + (0 if k else share), LINE_BYTES):
+                prefetch_far(later, offset)
             own, tile, fetching = left[:, k:], out[c:, k:], (source, ahead, done, steps)
             if along:
                 tile_product(
@@ -61,7 +70,7 @@ def multiply(
     forward, backward = len(given.vectors) > 0, len(given.sums) > 0
     tiles = (forward + backward) * k // (lanes * len(lines))
     steps = 1 + tiles * height * min(width, n) // TILE_HEIGHT
-    earlier = 0
+    earlier, is_uncached = 0, packs.size * packs.itemsize > _CACHED_PANEL
     # One more round, without rows, finishes the last panel.
     for start in range(0, m + height, height):
         rows = max(0, min(height, m - start))
@@ -69,15 +78,17 @@ def multiply(
             pack, columns, done = packs[j // width * backward], min(width, n - j), 0
             down, across = (start, j + width) if j + width < n else (start + height, 0)
             coming = a.stored[across:, down:] if a.by_columns else a.stored[down:, across:]
+            later = packs[(j // width + 1) % len(packs), : packs.shape[1] * is_uncached]
             if backward and earlier:
-                sums, fetching = given.recent[j:], (coming, ahead, done, steps)
+                sums, fetching = given.recent[j:], (coming, ahead, done, steps, later[:0])
                 done = _add_product(
                     pack, a.by_columns, columns, images[:earlier], sums, lines, fetching
                 )
             if rows:
                 pack_adjusted(a, start, j, rows, columns, pack)
             if rows and forward:
-                vectors, fetching = given.vectors[j : j + columns], (coming, ahead, done, steps)
+                vectors = given.vectors[j : j + columns]
+                fetching = coming, ahead, done, steps, later
                 _add_product(pack, not a.by_columns, rows, vectors, products, lines, fetching)
         finish_rows(products, start, start + rows, given, images)
         earlier = rows

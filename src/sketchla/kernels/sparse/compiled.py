@@ -13,7 +13,7 @@ from sketchla.kernels.sparse.block import SparseBlock
 #: Rows of A·V that are made before they are multiplied back, and cache lines in each.
 _RUN_ROWS, _MOST_LINES = 32, 4
 #: A larger group of vectors, with its sums, slows each thread more than another read of A would.
-_GROUP_BYTES = 3 << 20
+_GROUP_BYTES = 4_500_000
 #: With fewer entries in a row and more vectors than this, writing A·V is most of the work, and
 #: SciPy does that with less copying.
 _SHORT_ROWS, _MOST_FOR_SHORT_ROWS = 32, 16
@@ -193,17 +193,20 @@ class CompiledSparseBlock(SparseBlock):
 
         leading, n = fused.leading(vectors, targets), self.shape[1]
         dtype, k, lanes = leading.dtype, leading.shape[1], fused.LINE_BYTES // leading.itemsize
-        step = lanes * min(max(_GROUP_BYTES // (n * fused.LINE_BYTES), 1), _MOST_LINES)
+        most = min(max(_GROUP_BYTES // (n * fused.LINE_BYTES), 1), _MOST_LINES)
         # The shift is the outer product of these two, where an empty `left` stands for ones.
         left, right = np.empty(0), np.empty((1, 0), dtype)
         if shift is not None and shift.ndim == 1:
             right = shift[None].astype(dtype)
         elif shift is not None:
             left, right = shift[:, 0], np.ones((1, n), dtype)
-        left, parts = fused.frozen(left, FLOAT64), []
-        for first in range(0, k, step):
-            lines = -(-min(step, k - first) // lanes)
-            width, span = lines * lanes, slice(first, first + step)
+        left, first = fused.frozen(left, FLOAT64), 0
+        sums, squares = np.empty((n * adjoint, k), dtype), np.empty(k)
+        while first < k:
+            # LLVM makes slow code for a vector whose length is not a power of two.
+            lines = 1 << (min(most, -(-(k - first) // lanes)).bit_length() - 1)
+            width = lines * lanes
+            span, first = slice(first, first + width), first + width
             own = [x if x is None else x[:, span] for x in (vectors, targets, images)]
             given = fused.operands(self.shape, width, own[0], own[1], weights, adjoint, own[2])
             offset = fused.aligned(dtype, int(shift is not None), width)
@@ -215,11 +218,8 @@ class CompiledSparseBlock(SparseBlock):
                 blas.add_product(
                     given.recent[:n], -right.T, (given.sums[n] + given.recent[n])[None]
                 )
-            product, squares = fused.results(given, n)
-            parts.append((product[: n * adjoint], squares))
-        if len(parts) == 1:
-            return parts[0]
-        return np.hstack([part[0] for part in parts]), np.hstack([part[1] for part in parts])
+            squares[span] = fused.results(given, n, sums[:, span])[1]
+        return sums, squares
 
     def quadratic_forms(self, matrix: Array) -> Array:
         from sketchla.kernels.sparse import loops
