@@ -225,6 +225,22 @@ def test_the_check_repairs_small_errors_and_refuses_large_ones():
         check(problem, goal, Candidate(values, noise, 2, 1), RNG(0), job)
 
 
+@pytest.mark.parametrize("dtype", "dD")
+@pytest.mark.parametrize("error", [1e-9, 2e-6])
+def test_probes_pass_only_vectors_that_are_clearly_good(dtype, error):
+    A = planted(RNG(0), 300, 40, np.linspace(2, 1, 40), dtype)
+    problem, goal = problem_and_goal(A, 40)
+    _, values, Vh = np.linalg.svd(A)
+    V = Vh.conj().T
+    V[:, [0, -1]] = V[:, [0, -1]] @ [[1, error], [-error, 1]]
+    with Job() as job:
+        found = check(problem, goal, Candidate(values, V, 40, 2, is_final=True), RNG(0), job)
+    V, s = found.vectors, found.values
+    residuals = np.linalg.norm(A.conj().T @ (A @ V) - V * s**2, axis=0) / s
+    assert residuals.max() == pytest.approx(3e-9 if error == 1e-9 else 0, rel=0.01, abs=1e-13)
+    assert_allclose(found.residuals, residuals, rtol=0.7, atol=1e-13)
+
+
 def test_the_plan_follows_shape_and_storage(tmp_path):
     def first(shape, k, lazy=False):
         A = da.zeros(shape) if lazy else np.broadcast_to(np.zeros(shape[1]), shape)

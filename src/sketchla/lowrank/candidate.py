@@ -25,6 +25,8 @@ class Candidate:
     norm: float
     #: Whether `values` holds all the singular values, each to ε·σ₁.
     is_complete: bool = False
+    #: Whether they come from a whole float64 factorization, which leaves only rounding to check.
+    is_final: bool = False
 
 
 @dataclass(frozen=True, slots=True)

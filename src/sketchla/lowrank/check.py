@@ -1,7 +1,8 @@
 """The check against A that every method ends in, in double precision.
 
 It is a Rayleigh-Ritz step on the method's vectors, from fresh products. Residuals that are too
-large join the basis, as in Davidson's method, which repairs the rounding of float32 steps.
+large join the basis, as in Davidson's method, which repairs the rounding of float32 steps. Many
+vectors that need no repair are checked together, by a few random products.
 """
 
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import numpy as np
 from sketchla._plans import Unsuitable
 from sketchla._types import EPS, Array
 from sketchla.kernels.block import squared_norms
-from sketchla.linalg.orthogonalize import orthogonalize
+from sketchla.linalg.orthogonalize import gaussian_block, orthogonalize
 from sketchla.lowrank import plan
 from sketchla.lowrank.candidate import Candidate, noise_of
 from sketchla.lowrank.factorizations import hermitian_eigenpairs, singular_triplets
@@ -25,6 +26,8 @@ from sketchla.rows.summaries import triangular_factor
 _MOST_GROWTH, _SMALL_BLOCK = 5, 8
 #: Up to this σ₁/σₖ, the columns of A·V/σ are orthonormal to rounding as they are.
 _MILD_SPREAD = 50
+#: Eight probes underestimate a residual by this factor with a probability below 1e-9.
+_PROBE_SAFETY = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,12 +153,39 @@ class _Streamed(_OneSided):
         factor = np.asarray(triangular_factor(stored.image(self.basis))[0])
         _, values, right = singular_triplets(factor)
         values, vectors = values[:count], TALL.times(self.basis, right[:, :count])
+        if len(factor) == len(vectors):  # nothing lies outside the basis
+            return values, vectors, np.zeros_like(vectors)
         # Within the basis Aᴴu − σv is zero by construction, and AᴴA·v holds the rounding of σ₁².
         residuals = stored.normal_times(vectors)[0]
         for _ in range(2):
             TALL.subtract(residuals, self.basis, TALL.inner(self.basis, residuals))
         # A value that is only rounding has no u of its own.
         return values, vectors, residuals / np.maximum(values, EPS * values[0] or 1)
+
+
+def _survives_squaring(problem: Problem, goal: Goal, candidate: Candidate) -> bool:
+    """Tell whether products with AᴴA resolve the smallest value."""
+    least = candidate.values[candidate.wanted - 1]
+    return bool(noise_of(problem.product_dtype, candidate.norm**2) < goal.rtol * least**2)
+
+
+def _probed(
+    problem: Problem, goal: Goal, candidate: Candidate, rng: np.random.Generator
+) -> Checked | None:
+    """Estimate all residuals from a few products, and return the values if they clearly pass.
+
+    The residual r = AᴴAv − σ²v has rᴴz = vᴴ(AᴴAz) − σ²vᴴz, whose size is ‖r‖ for a Gaussian z.
+    """
+    values, vectors = candidate.values[: candidate.wanted], np.ascontiguousarray(candidate.vectors)
+    probes = gaussian_block(rng, len(vectors), plan.PROBES, problem.dtype)
+    parts = TALL.inner(problem.tall.normal_times(probes)[0], vectors)
+    parts -= TALL.inner(probes, vectors) * values**2
+    normals = plan.PROBES * (2 if problem.dtype.kind == "c" else 1)
+    residuals = np.sqrt(squared_norms(parts) / normals) / values
+    allowed = goal.tolerances(values, candidate.norm)
+    if not (_PROBE_SAFETY * residuals <= allowed).all():
+        return None
+    return Checked(values, vectors, residuals, allowed / candidate.norm, None)
 
 
 def _subspace_kind(problem: Problem, goal: Goal, candidate: Candidate) -> type[_OneSided]:
@@ -165,7 +195,7 @@ def _subspace_kind(problem: Problem, goal: Goal, candidate: Candidate) -> type[_
     least, norm = candidate.values[candidate.wanted - 1], candidate.norm
     if problem.wants_long_side and norm >= _MILD_SPREAD * least:
         return _TwoSided
-    if noise_of(problem.product_dtype, norm**2) < goal.rtol * least**2:
+    if _survives_squaring(problem, goal, candidate):
         return _WithImages if plan.holds_long_side(problem) else _OneSided
     return _Streamed if problem.stored and not problem.wants_long_side else _TwoSided
 
@@ -174,8 +204,15 @@ def check(
     problem: Problem, goal: Goal, candidate: Candidate, rng: np.random.Generator, job: Job
 ) -> Checked:
     """Return the wanted values once their residuals, measured against A, are small enough."""
+    wanted = candidate.wanted
+    may_probe = candidate.is_final and plan.probes_pay(problem, wanted)
+    if may_probe and _survives_squaring(problem, goal, candidate):
+        checked = _probed(problem, goal, candidate, rng)
+        if checked:
+            job.report(f"{wanted} of {wanted} converged")
+            return checked
     space = _subspace_kind(problem, goal, candidate)(problem, rng)
-    block, wanted = np.array(candidate.vectors, problem.dtype, order="C"), candidate.wanted
+    block = np.array(candidate.vectors, problem.dtype, order="C")
     room = min(problem.shape[1], _MOST_GROWTH * max(block.shape[1], _SMALL_BLOCK))
     while True:
         space.extend(block)

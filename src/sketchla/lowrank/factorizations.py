@@ -69,7 +69,8 @@ def by_gram(problem: Problem, goal: Goal, dtype: DType) -> Candidate:
     wanted = goal.wanted(squares, problem.total, noise) or n
     allowed = tolerances_of_squares(values, goal.tolerances(values, values[0]))
     kept = with_rivals(squares, wanted, noise, allowed[wanted - 1])
-    return Candidate(values, vectors[:, :kept], wanted, values[0])
+    is_final = dtype == problem.dtype and len(values) == n and kept == wanted
+    return Candidate(values, vectors[:, :kept], wanted, values[0], is_final=is_final)
 
 
 def _tall_entries(problem: Problem) -> Array:
@@ -85,7 +86,7 @@ def direct_svd(problem: Problem, goal: Goal) -> Candidate:
     wanted = goal.k if goal.left_out is None else goal.rank(values**2, 0.0) or len(values)
     is_conjugate = problem.is_wide and problem.tall_rows is not None
     kept = vectors[:, :wanted].conj() if is_conjugate else vectors[:, :wanted]
-    return Candidate(values, kept, wanted, values[0], is_complete=True)
+    return Candidate(values, kept, wanted, values[0], is_complete=True, is_final=True)
 
 
 def direct_eigenpairs(problem: Problem, goal: Goal) -> Candidate:

@@ -24,7 +24,7 @@ from sketchla.lowrank.candidate import (
 from sketchla.lowrank.goal import Goal
 from sketchla.lowrank.plan import Method
 from sketchla.lowrank.problem import Problem
-from sketchla.lowrank.threads import TALL
+from sketchla.lowrank.threads import TALL, lapack_threads
 from sketchla.rows import Job
 
 #: The share of the tolerance that Lanczos may use. Its estimates do not see its own rounding.
@@ -107,7 +107,8 @@ class _Search:
             self.steps += 1
 
     def _assess(self) -> _State:
-        ritz, goal = self.lanczos.ritz(), self.goal
+        with lapack_threads(self.lanczos.size):
+            ritz, goal = self.lanczos.ritz(), self.goal
         keys = np.abs(ritz.values) if self.by_magnitude else ritz.values
         ritz, keys = ritz.take(order := np.argsort(-keys, kind="stable")), keys[order]
         each = np.sqrt(np.maximum(keys, 0)) if self.is_normal else ritz.values

@@ -24,10 +24,14 @@ _LEAST_WIDTH = 4
 _VECTORS_PER_VALUE, _SPARE_BLOCKS = 2, 10
 #: Krylov typically multiplies this many vectors for each value, and takes this many steps more.
 _PRODUCTS_PER_VALUE, _EXTRA_STEPS = 5, 8
+#: Its tests of convergence together take as long as this many eigenproblems of the basis's size.
+_RITZ_SOLUTIONS = 5
 #: On A itself the values are twice as many, their gaps half as wide, and the vectors longer.
 _AUGMENTED_SLOWDOWN = 8
 #: Beyond this share of the eigenvectors, LAPACK is quicker at finding them all.
 FEW_VECTORS = 1 / 8
+#: Random vectors that check all the vectors of a float64 factorization: one cache line.
+PROBES = 8
 #: A job this quick gets the most accurate method.
 _INSTANT = 0.01
 #: From slow storage, a Gram matrix of up to this many columns is worth the passes that it saves.
@@ -69,6 +73,9 @@ class _Estimates:
         self.is_slow = bool(self.rows and self.rows.slow_to_read)
         self.size = problem.dtype.itemsize
         self.complexity = 4 if problem.dtype.kind == "c" else 1
+        #: Whether a Gram matrix would have all its eigenvectors found, and be checked by probes.
+        self.finds_all = goal.left_out is not None or goal.k > FEW_VECTORS * self.n
+        self.is_probed = self.finds_all and probes_pay(problem, goal.k)
 
     def product(self, width: int, dtype: DType) -> float:
         """AᴴA·V, or A·V for an eigenproblem."""
@@ -79,6 +86,11 @@ class _Estimates:
         entries = self.rows.entries if self.rows else _GUESSED_ENTRIES * (self.m + self.n)
         read = self.costs.read if self.costs and self.is_slow else 0
         return read + entries * math.ceil(lines) * self.prices.sparse_block_entry * halves / 2
+
+    def check(self, *, of_factorization: bool) -> float:
+        """The products of the check."""
+        width = PROBES if of_factorization and self.is_probed else self.goal.k
+        return self.product(width, self.problem.dtype)
 
     def eigen(self, n: int) -> float:
         """A few eigenvectors of a dense matrix. Below a thousand columns LAPACK is slower."""
@@ -96,7 +108,8 @@ class _Estimates:
         step = (
             self.product(width, dtype) + 2 * sweeps / self.host.flops + self.host.lanczos_overhead
         )
-        seconds = step * (_PRODUCTS_PER_VALUE * self.goal.k / width + _EXTRA_STEPS)
+        steps, ritz = _PRODUCTS_PER_VALUE * self.goal.k / width + _EXTRA_STEPS, self.eigen(capacity)
+        seconds = step * steps + _RITZ_SOLUTIONS * ritz + self.check(of_factorization=False)
         return Method(
             "krylov",
             dtype,
@@ -105,7 +118,7 @@ class _Estimates:
             width,
             capacity,
             augmented,
-            3 * self.eigen(capacity) / step,
+            3 * ritz / step,
         )
 
     def width(self, dtype: DType) -> int:
@@ -125,8 +138,8 @@ class _Estimates:
             product += self.costs.read
         else:
             product = self.product(_WIDTH, dtype) * n / _WIDTH
-        every = self.goal.left_out is not None or self.goal.k > FEW_VECTORS * n
-        return Method("gram", dtype, product + self.eigen(n) * (1 + every), 4 * n * n * self.size)
+        rest = self.eigen(n) * (1 + self.finds_all) + self.check(of_factorization=True)
+        return Method("gram", dtype, product + rest, 4 * n * n * self.size)
 
     def direct(self) -> Method:
         """LAPACK on the matrix, or on the R of its QR."""
@@ -137,9 +150,8 @@ class _Estimates:
             # A QR runs at about a third of the speed of a product.
             seconds += 6.0 * m * n * n * self.complexity / self.prices.flops + 2 * self.eigen(n)
         entries = 7 * n * n + (0 if is_read else 2 * m * n)
-        return Method(
-            "direct", self.problem.dtype, seconds + 2 * self.eigen(n), entries * self.size
-        )
+        seconds += 2 * self.eigen(n) + self.check(of_factorization=True)
+        return Method("direct", self.problem.dtype, seconds, entries * self.size)
 
 
 def methods(problem: Problem, goal: Goal, name: str = "auto") -> list[Method]:
@@ -154,7 +166,9 @@ def methods(problem: Problem, goal: Goal, name: str = "auto") -> list[Method]:
         families.append([m for m in map(estimates.krylov, types) if m])
     if not (problem.order or goal.cancels):
         # From slow storage, the pass that would repair a float32 Gram matrix is not worth risking.
-        families.append(list(map(estimates.gram, types[-1:] if estimates.is_slow else types)))
+        # And for many vectors, its check would take longer than float32 saves.
+        only_double = estimates.is_slow or estimates.is_probed
+        families.append(list(map(estimates.gram, types[-1:] if only_double else types)))
     if not problem.order and (augmented := estimates.krylov(problem.dtype, augmented=True)):
         families.append([augmented])
 
@@ -198,6 +212,11 @@ def require_room(matrix: Operator, k: int, *, long_side: bool) -> None:
 def _is_lazy(matrix: Operator) -> bool:
     rows = getattr(matrix, "rows", None)
     return rows is not None and any(leaf.is_distributed for leaf in rows.leaves())
+
+
+def probes_pay(problem: Problem, k: int) -> bool:
+    """Tell whether probes would check k vectors of a factorization much sooner than products."""
+    return k > 2 * PROBES and not (problem.wants_long_side or problem.order)
 
 
 def holds_long_side(problem: Problem) -> bool:
