@@ -13,6 +13,9 @@ from targets import FLIGHTS
 
 import sketchla as sla
 
+# A peer that takes longer is timed only once.
+SLOW_SECONDS = 5
+
 
 def features(m, n, power, rng):
     """Return Gaussian rows with singular values j^-power, and the same rows whitened."""
@@ -43,7 +46,7 @@ def reviews():
     return tfidf(), table["label"].to_numpy()
 
 
-def beside_scikit_learn(label, X, y, C, solver, tol, target, repeats=3):
+def beside_scikit_learn(label, X, y, C, solver, tol, target):
     from sklearn import linear_model
 
     from sketchla.sklearn import LogisticRegression
@@ -52,7 +55,9 @@ def beside_scikit_learn(label, X, y, C, solver, tol, target, repeats=3):
         LogisticRegression(C=C),
         linear_model.LogisticRegression(C=C, solver=solver, tol=tol),
     )
-    seconds, peer = best(lambda: ours.fit(X, y)), best(lambda: theirs.fit(X, y), repeats)
+    seconds, peer = best(lambda: ours.fit(X, y)), best(lambda: theirs.fit(X, y), 1)
+    if peer < SLOW_SECONDS:
+        peer = min(peer, best(lambda: theirs.fit(X, y), 2))
     gap = np.linalg.norm(ours.coef_ - theirs.coef_) / np.linalg.norm(ours.coef_)
     compare(label, seconds, solver, peer, target, f"coefficients {gap:.0e} apart")
 

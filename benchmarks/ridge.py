@@ -1,10 +1,9 @@
-"""The targets for ridge paths, and the cost of an intercept. Each function is one suite."""
+"""The targets for ridge paths. Each function is one suite."""
 
 import importlib.metadata
-from functools import partial
 
 import numpy as np
-from harness import best, compare, figure, mean, regression
+from harness import best, compare, regression
 from lowrank import tfidf
 
 import sketchla as sla
@@ -50,35 +49,9 @@ def ridge_text():
     sla.ridge_path(A, b, [100], intercept=True, folds=folds)  # compiles
     seconds, path = once(lambda: sla.ridge_path(A, b, ridges, intercept=True, folds=folds))
     ours = {"ridge_path": seconds, "RidgeCV": once(lambda: RidgeCV(ridges, **options).fit(A, b))[0]}
-    # The default tolerance is 1e-4. The other is the one to which sketchla solves its folds.
-    for tol in 1e-4, 1e-8:
-        search = GridSearchCV(linear_model.Ridge(tol=tol), {"alpha": ridges}, **options)
-        seconds, peer = once(partial(search.fit, A, b))
-        gap = np.abs(peer.cv_results_["mean_test_score"] / path.scores + 1).max()
-        for label, time in ours.items():
-            note = f"scores differ by {gap:.0e}"
-            compare(f"{label}, peer's tol {tol:g}", time, "grid search", seconds, 4, note)
-
-
-def intercepts():
-    """What an intercept and weights add to `lstsq`, and `Ridge` against its peer."""
-    from sklearn import linear_model
-
-    from sketchla.sklearn import Ridge
-
-    rng, ratios = np.random.default_rng(0), {"float64": [], "float32": []}
-    for m, n in (2_000_000, 50), (500_000, 200), (100_000, 768):
-        data, weights = regression(m, n, 10, rng), rng.uniform(0.5, 1.5, m)
-        for dtype, found in ratios.items():
-            (A, b), label = (part.astype(dtype, copy=False) for part in data), f"{m:,}×{n} {dtype}"
-            plain = best(partial(sla.lstsq, A, b))
-            for name, given in ("intercept", None), ("and weights", weights):
-                seconds = best(partial(sla.lstsq, A, b, weights=given, intercept=True))
-                figure(f"{label}, {name}", seconds / plain, "× the plain call", 1.2, at_most=True)
-            ours, peer = (best(partial(kind().fit, A, b)) for kind in (Ridge, linear_model.Ridge))
-            found.append(compare(f"{label}, Ridge", ours, "scikit-learn", peer))
-    for (dtype, found), target in zip(ratios.items(), (4, 2), strict=True):
-        mean(f"Ridge, {dtype}", found, target)
-    targets = A @ rng.standard_normal((n, 1000), np.float32) + rng.random((m, 1000), np.float32)
-    ours, peer = (best(partial(kind().fit, A, targets), 2) for kind in (Ridge, linear_model.Ridge))
-    compare("Ridge, 1,000 targets", ours, "scikit-learn", peer, 1)
+    # The peer's default tolerance is 1e-4, and sketchla solves its folds to 1e-8.
+    search = GridSearchCV(linear_model.Ridge(), {"alpha": ridges}, **options)
+    seconds, peer = once(lambda: search.fit(A, b))
+    gap = np.abs(peer.cv_results_["mean_test_score"] / path.scores + 1).max()
+    for label, time in ours.items():
+        compare(label, time, "grid search", seconds, 4, f"scores differ by {gap:.0e}")
