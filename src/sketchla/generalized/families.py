@@ -128,6 +128,12 @@ class Poisson(Family):
         return mean
 
 
+def _row_maxima(values: Array) -> Array:
+    """NumPy reduces a short last axis several times slower than it copies to the other order."""
+    maxima: Array = np.asfortranarray(values).max(axis=1)
+    return maxima
+
+
 @dataclass
 class Multinomial(Family):
     """One of several classes, which y numbers from zero. Each row of coefficients sums to zero."""
@@ -137,10 +143,10 @@ class Multinomial(Family):
 
     def terms(self, eta: Array, y: Array) -> Terms:
         own = np.arange(len(y)), y.astype(np.intp)
-        eta = eta - eta.max(axis=1, keepdims=True)
+        eta = eta - _row_maxima(eta)[:, None]
         odds = np.exp(eta)
         own_odds, odds[own] = odds[own], 0
-        others = odds.sum(axis=1)
+        others = np.einsum("ij->i", odds)
         loss = np.where(eta[own] == 0, np.log1p(others), np.log(others + own_odds) - eta[own])
         odds[own] = own_odds
         odds /= (others + own_odds)[:, None]
@@ -153,8 +159,8 @@ class Multinomial(Family):
         return eta
 
     def mean(self, eta: Array) -> Array:
-        odds: Array = np.exp(eta - eta.max(axis=1, keepdims=True))
-        odds /= odds.sum(axis=1, keepdims=True)
+        odds: Array = np.exp(eta - _row_maxima(eta)[:, None])
+        odds /= np.einsum("ij->i", odds)[:, None]
         return odds
 
     def sums(self, y: Array, weights: Array) -> Array:
@@ -170,8 +176,8 @@ class Multinomial(Family):
         return trace / (self.width - 1)
 
     def moves(self, change: Array, y: Array) -> tuple[Array, Array]:
-        highest = change.max(axis=1)
-        return highest - change.min(axis=1), highest - change[np.arange(len(y)), y.astype(np.intp)]
+        highest, own = _row_maxima(change), change[np.arange(len(y)), y.astype(np.intp)]
+        return highest + _row_maxima(-change), highest - own
 
 
 FAMILIES = {family.name: family for family in (Logistic(), Poisson())}

@@ -25,6 +25,13 @@ from sketchla.linalg.small import projected_off
 from sketchla.rows.patterns import disjoint_in_order
 
 
+def centred_classes(x: Array) -> Array:
+    """Remove what all classes share, which changes nothing. One column stays as it is."""
+    k = x.shape[1]
+    # A product is several times quicker than the mean of a short axis.
+    return x - x @ np.full((k, 1), 1 / k) if k > 1 else x
+
+
 @dataclass
 class Hessian:
     """The Hessian at some point. It serves at others while the predictors have not moved far."""
@@ -58,10 +65,7 @@ class Hessian:
         return float(np.linalg.norm(np.asarray(image)))
 
     def _on_unit_columns(self, descent: Array) -> Array:
-        if descent.shape[1] > 1:
-            # The same change in all classes changes nothing.
-            descent = descent - descent.mean(axis=1, keepdims=True)
-        return projected_off(self.deflated, descent / self.norms)
+        return projected_off(self.deflated, centred_classes(descent) / self.norms)
 
     def solve(self, descent: Array) -> tuple[Array, float]:
         """Return the step that `inverse` gives, and its squared decrement."""

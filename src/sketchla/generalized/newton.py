@@ -30,7 +30,7 @@ from sketchla.generalized.faint import (
     require_true_null_space,
     weakest_move,
 )
-from sketchla.generalized.hessian import Hessian, hessian_at
+from sketchla.generalized.hessian import Hessian, centred_classes, hessian_at
 from sketchla.generalized.objective import Objective, Point
 from sketchla.generalized.plan import Factorized, Method, most_products
 from sketchla.generalized.separation import LENIENT, NEARLY_SEPARATED, ROUNDING, refuse_separation
@@ -72,8 +72,8 @@ _ROW_AIM = {False: 1e-12, True: EPS32 / 8}
 _STALLS = 3
 # Rounding that moves a predictor further than this could keep the steps from converging at all.
 _DISTURBING = 1e-3
-# Rows with less of the mean curvature would lose over three digits to conjugate gradients.
-_FAINT = 1e-3
+# Rows with less of the mean curvature would lose over four digits to conjugate gradients.
+_FAINT = 1e-4
 # A row that is set back further may have lost its curvature, while the other rows' gain hides it.
 _OVERSHOOT = 20.0
 
@@ -266,9 +266,8 @@ class Newton:
         return self.objective.evaluate(self.point.x + change, change, doubled=self.is_careful)
 
     def _step(self, direction: Array, squares: float) -> Step:
-        x = self.point.x
-        if x.shape[1] > 1:  # a solve magnifies the rounding of the classes' sum
-            direction = direction - direction.mean(axis=1, keepdims=True)
+        # A solve magnifies the rounding of the classes' sum.
+        x, direction = self.point.x, centred_classes(direction)
         if self.hessian.design.zero is not None or (
             self.hessian.factor and self.hessian.factor.null
         ):
@@ -363,8 +362,9 @@ class Newton:
         """Return how far the curvature along some direction may be below its usual size."""
         design, floor = self.hessian.design, 0.0
         # A ridge holds up every direction but that of a rare class's intercept.
-        if design.penalty is not None and self.point.x.shape[1] == 1:
-            floor = ((design.penalty / design.norms)[design.features] ** 2).min(initial=1)
+        if design.penalty is not None:
+            shares = (design.penalty / design.norms)[design.features] ** 2
+            floor = shares.min(initial=self.objective.responses.rarest)
         return floor if floor > _FAINT else max(floor, self.objective.faintness(self.point.x))
 
     def _is_rounding(self, step: Step) -> bool:

@@ -117,6 +117,10 @@ def _unless_faded(layout: Layout, mean: float, x: Array, a: Block, *blocks: Bloc
     return np.where(faded, -1, weights * curvature)
 
 
+def _weights(layout: Layout, _: Block, *blocks: Block) -> Array:
+    return layout.filled(*blocks)[1]
+
+
 def _least_and_mean(step: Callable[..., Array], *blocks: Block) -> tuple[float, float, int]:
     """Return the least of a step's positive results, their sum and their number."""
     positive = (values := step(*blocks))[values > 0]
@@ -197,12 +201,17 @@ class Objective(NamedTuple):
         return in_memory(1.0 * (curvature > 0)[:, None], "weights"), bool(curvature.min() < 0)
 
     def faintness(self, x: Array) -> float:
-        """Return the least curvature of such a row over their mean, or of a class if lower."""
-        step = partial(_least_and_mean, self._unfaded_curvature(x))
+        """Return the least curvature of such a row over their mean, or a class's share if lower.
+
+        Under a ridge, or with several classes, many labels are fitted almost perfectly without
+        being all that a coefficient rests on. Only their weights count then.
+        """
+        layout = self.responses.layout
+        by_weight = layout.family.width > 1 or (self.model.ridge and layout.family.highest == 1)
+        each = partial(_weights, layout) if by_weight else self._unfaded_curvature(x)
+        step = partial(_least_and_mean, each)
         least, summed, count = reduce(step, _pooled, *self.sources, **self._hints(x))
-        shares = self.responses.mean[self.responses.mean > 0]
-        rarest = shares.min() / shares.max() if shares.size else 1.0
-        return float(min(least * count / summed if count else 1.0, rarest))
+        return float(min(least * count / summed if count else 1.0, self.responses.rarest))
 
     def pearson_residuals(self, x: Array) -> Rows:
         """Return the residuals that go with the rows of `weighted_design`."""

@@ -65,6 +65,12 @@ class Responses(NamedTuple):
         return np.nan_to_num(self.layout.family.link(self.mean), posinf=0, neginf=0)
 
     @property
+    def rarest(self) -> float:
+        """The weight of the rarest class over that of the commonest; 1 without classes."""
+        shares = self.mean[self.mean > 0]
+        return float(shares.min() / shares.max()) if shares.size else 1.0
+
+    @property
     def total(self) -> float:
         """The weighted sum of the response, which is about the size of the summed curvature."""
         return float(self.weight * self.mean.sum())
