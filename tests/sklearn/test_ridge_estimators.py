@@ -75,6 +75,16 @@ def test_ridge_cv_equals_the_peer(y, weights, options):
     assert model.validation_ == ("2-fold" if "cv" in options else "leave-one-out")
 
 
+@pytest.mark.parametrize("per_target", [False, True])
+def test_a_wide_search_fits_the_chosen_alphas(per_target):
+    rng = np.random.default_rng(0)
+    wide = rng.standard_normal((30, 3)) @ rng.standard_normal((3, 80)) + rng.random((30, 80))
+    y = wide[:, :5] + rng.standard_normal((30, 5)) * [30, 0, 1, 30, 0]
+    options = {"alphas": np.logspace(5, -1, 7), "alpha_per_target": per_target}
+    model = assert_same(RidgeCV, options, wide, y, WEIGHTS[:30])
+    assert (np.unique(model.alpha_).size > 2) == per_target
+
+
 @pytest.mark.parametrize("labels", ["two", "words", "multilabel"])
 @pytest.mark.parametrize(
     ("kind", "options"),

@@ -53,7 +53,7 @@ def _held_out_predictions(path: ScoredPath, targets: Targets) -> Array:
     errors, ignored = path.held_out.errors, path.weights == 0
     if ignored.any():
         # No fit has seen a row of weight zero, so its plain residual is its held-out error.
-        errors = errors + errors_on(1.0 * ignored, targets, path.fits, keep=True).errors
+        errors = errors + errors_on(1.0 * ignored, targets, path.fits.whole(), keep=True).errors
     errors = errors / np.sqrt(path.weights + ignored)[:, None]
     predictions: Array = targets.given.dense(FLOAT64) - paths.by_ridge(errors, targets)
     return predictions
@@ -151,10 +151,9 @@ class RidgeSearch(LinearModel, ABC):
         each, dtype = np.arange(k), targets.dtype
         self.alpha_ = alphas[best] if per_target else float(alphas[best])
         self.best_score_ = scores[best, each] if per_target else float(scores[best])
-        x, intercept = paths.coefficients(path.fits, targets)
-        chosen = np.broadcast_to(places[best], k)
-        parts = x[chosen, :, each], intercept[chosen, each]
-        self._store(*parts, targets.given, targets.model.offsets, dtype)
+        fits = path.fits.chosen(np.broadcast_to(places[best], k))
+        (x,), (intercept,) = paths.coefficients(fits, targets)
+        self._store(x.T, intercept, targets.given, targets.model.offsets, dtype)
         if self.store_cv_results and results is not None:
             results = np.moveaxis(results, 0, -1).astype(dtype, order="C")
             self.cv_results_ = results[:, 0] if targets.given.is_vector else results

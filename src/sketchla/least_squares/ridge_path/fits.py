@@ -52,6 +52,15 @@ class Fits(NamedTuple):
         whole = None if any(part is None for part in centred) else np.hstack(centred)
         return cls(np.hstack(x), np.hstack(intercept), max(errors), methods[0], whole)
 
+    def whole(self) -> Self:
+        """Return every fit. A `WidePath` has this method and the next too."""
+        return self
+
+    def chosen(self, places: Array) -> "Fits":
+        """Return one fit for each target, given the place of its ridge."""
+        columns = places * len(places) + np.arange(len(places))
+        return Fits(self.x[:, columns], self.intercept[columns], self.error, self.method)
+
 
 class HeldOut(NamedTuple):
     """The errors on held-out rows, times the roots of the weights, for each ridge and target."""

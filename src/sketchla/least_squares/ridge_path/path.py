@@ -189,7 +189,8 @@ def ridge_path(
     with Job(progress, "ridge path") as job:
         targets = path_targets(Targets(read_targets(b, model), model))
         path = score_path(targets, distinct, _read_folds(folds, model.a), rng)
-        (x, constant), roots = coefficients(path.fits, targets), root_scores(path, targets)[places]
+        fits = path.fits.whole()
+        (x, constant), roots = coefficients(fits, targets), root_scores(path, targets)[places]
         if model.offsets is not None:
             constant = constant - model.offsets @ x
         x, constant = (part[places].astype(targets.dtype, copy=False) for part in (x, constant))
@@ -207,7 +208,7 @@ def ridge_path(
             best,
             validation_name(path),
             path.folds,
-            path.fits.method,
-            math.hypot(path.fits.error, EPS32 / 2 * is_single(targets.dtype)),
+            fits.method,
+            math.hypot(fits.error, EPS32 / 2 * is_single(targets.dtype)),
             job.passes.get(model.a.name, 0),
         )

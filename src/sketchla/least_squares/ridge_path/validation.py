@@ -24,7 +24,7 @@ from sketchla.least_squares.ridge_path.krylov import KrylovPaths
 from sketchla.least_squares.ridge_path.leave_one_out import allowed_defect, leave_one_out
 from sketchla.least_squares.ridge_path.plan import DEFAULT_FOLDS, factor_pays
 from sketchla.least_squares.ridge_path.tall import Band, fit_band
-from sketchla.least_squares.ridge_path.wide import WideBand, band_methods, fit_wide_band
+from sketchla.least_squares.ridge_path.wide import WideBand, WidePath, band_methods
 from sketchla.least_squares.ridge_path.wide_leave_one_out import wide_leave_one_out
 from sketchla.rows.summaries import column_peaks, not_finite_in
 
@@ -34,13 +34,13 @@ _ROUGH_DEFECT = 1e-5
 _FREE_VECTORS = 8
 
 #: The fits under some ridges, and their errors if they are scored.
-_Part: TypeAlias = tuple[Fits, list[HeldOut]]
+_Path: TypeAlias = tuple[Fits | WidePath, list[HeldOut]]
 
 
 class ScoredPath(NamedTuple):
     """The fits to all rows and their held-out errors."""
 
-    fits: Fits
+    fits: Fits | WidePath
     held_out: HeldOut
     #: The weight of each row.
     weights: Array
@@ -48,17 +48,18 @@ class ScoredPath(NamedTuple):
     folds: Array | None
 
 
-def _tall_bands(targets: Targets, ridges: Array, scored: bool, keep: bool) -> Iterator[_Part]:
-    problem, b = Problem(targets.model), with_norms(targets.design)
+def _tall_path(targets: Targets, ridges: Array, scored: bool, keep: bool) -> _Path:
+    problem, b, parts, errors = Problem(targets.model), with_norms(targets.design), [], []
     while ridges.size:
         band = Band.of(problem, ridges, allowed_defect(problem) if scored else _ROUGH_DEFECT)
-        fits = fit_band(band, problem.model, targets, b)
-        yield fits, [leave_one_out(band, problem, targets, b, fits, keep=keep)] if scored else []
+        parts.append(fits := fit_band(band, problem.model, targets, b))
+        errors += [leave_one_out(band, problem, targets, b, fits, keep=keep)] if scored else []
         ridges = ridges[len(band.spectrum.ridges) :]
+    return Fits.join(parts), errors
 
 
-def _wide_bands(targets: Targets, ridges: Array, scored: bool, keep: bool) -> Iterator[_Part]:
-    wide = WideDesign(targets.model)
+def _wide_path(targets: Targets, ridges: Array, scored: bool, keep: bool) -> _Path:
+    wide, bands, errors = WideDesign(targets.model), [], []
     if not np.isfinite(column_peaks(targets.rows)).all():
         raise not_finite_in(targets.given)
 
@@ -67,16 +68,16 @@ def _wide_bands(targets: Targets, ridges: Array, scored: bool, keep: bool) -> It
         return band, [wide_leave_one_out(band, wide, targets, keep=keep)] if scored else []
 
     while ridges.size:
-        band, errors = run_plan(band_methods(ridges), attempt, *FAILURE)
-        yield fit_wide_band(band, wide, targets), errors
+        band, own = run_plan(band_methods(ridges), attempt, *FAILURE)
+        bands.append(band)
+        errors += own
         ridges = ridges[len(band.spectrum.ridges) :]
+    return WidePath(wide, targets, bands), errors
 
 
-def _by_factors(targets: Targets, ridges: Array, *, scored: bool, keep: bool = False) -> _Part:
+def _by_factors(targets: Targets, ridges: Array, *, scored: bool, keep: bool = False) -> _Path:
     """Cover the ridges with as few factors as their range allows, which is nearly always one."""
-    bands = _wide_bands if targets.model.is_wide else _tall_bands
-    fits, errors = zip(*bands(targets, ridges, scored, keep), strict=True)
-    return Fits.join(fits), list(itertools.chain(*errors))
+    return (_wide_path if targets.model.is_wide else _tall_path)(targets, ridges, scored, keep)
 
 
 def fit_paths(
@@ -86,7 +87,7 @@ def fit_paths(
     k, trainings = targets.rows.shape[1], iter(trainings)
     if factor_pays(targets.model, k, folds):
         for weights in trainings:
-            yield _by_factors(reweighted(targets, weights), ridges, scored=False)[0]
+            yield _by_factors(reweighted(targets, weights), ridges, scored=False)[0].whole()
         return
     paths = KrylovPaths(targets, ridges)
     while group := list(itertools.islice(trainings, max(1, _FREE_VECTORS // k))):
@@ -115,8 +116,8 @@ def score_path(
             "sample(s) whose weight is not zero; give at least two"
         )
     if folds is None and factor_pays(model, k, None):
-        fits, parts = _by_factors(targets, ridges, scored=True, keep=keep)
-        return ScoredPath(fits, HeldOut.join(parts), weights, None)
+        factored, parts = _by_factors(targets, ridges, scored=True, keep=keep)
+        return ScoredPath(factored, HeldOut.join(parts), weights, None)
     if isinstance(folds, int) and folds > counted:
         raise ValueError(f"folds is {folds}, but only {counted} rows count; use fewer folds")
     labels = folds if isinstance(folds, np.ndarray) else _deal(weights, folds or DEFAULT_FOLDS, rng)

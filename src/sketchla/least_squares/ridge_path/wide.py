@@ -130,15 +130,37 @@ def _fit_together(band: WideBand, wide: WideDesign, targets: Targets, ridges: Ar
     return Fits.of(solver.solve(Targets(repeated, wide.model, targets.dtype)), method)
 
 
-def fit_wide_band(band: WideBand, wide: WideDesign, targets: Targets) -> Fits:
-    """Solve under each of the band's ridges."""
+def _fit_band(band: WideBand, wide: WideDesign, targets: Targets, ridges: Array) -> Fits:
     plan = [
         partial(_fit_together, band, wide, targets),
         partial(fit_one_by_one, wide.model, targets),
     ]
-    ridges = band.spectrum.ridges
 
     def fit(batch: slice) -> Fits:
         return run_plan(plan, lambda method: method(ridges[batch]), *FAILURE)
 
     return Fits.join([fit(batch) for batch in batches(len(ridges), targets.rows.shape[1])])
+
+
+class WidePath(NamedTuple):
+    """Fits that are made when they are wanted. The scores need none, and they take most time."""
+
+    wide: WideDesign
+    targets: Targets
+    bands: list[WideBand]
+
+    def whole(self) -> Fits:
+        """Solve under every ridge."""
+        wide, targets, bands = self
+        return Fits.join([_fit_band(band, wide, targets, band.spectrum.ridges) for band in bands])
+
+    def chosen(self, places: Array) -> Fits:
+        """Solve for each target under one ridge, given its place."""
+        wide, targets, bands = self
+        each, parts = [(band, ridge) for band in bands for ridge in band.spectrum.ridges], []
+        for place in np.unique(places):
+            (band, ridge), own = each[place], np.flatnonzero(places == place)
+            some = Targets(select_columns(targets.rows, own), wide.model, targets.dtype)
+            parts.append(_fit_band(band, wide, some, np.array([ridge])))
+        fits, order = Fits.join(parts), np.argsort(np.argsort(places, kind="stable"))
+        return Fits(fits.x[:, order], fits.intercept[order], fits.error, fits.method)
