@@ -24,6 +24,7 @@ import decomposition_estimators  # noqa: E402
 import files_and_processes  # noqa: E402
 import glm  # noqa: E402
 import gpu  # noqa: E402
+import interfaces  # noqa: E402
 import kernels  # noqa: E402
 import lowrank  # noqa: E402
 import quality  # noqa: E402
@@ -52,6 +53,7 @@ SUITES = {
         *(survey.deficient, survey.spectra, survey.gigabytes, sweep.sweep),
         *(lowrank.svd_sparse, lowrank.svd_dense, lowrank.eigenpairs),
         *(lowrank.svd_passes, lowrank.pca_file),
+        *(interfaces.storages, interfaces.tenfold),
         regress.absorbed,
         *(kernels.kernel_ridge, kernels.kernel_memory, kernels.nystrom, kernels.narrow_kernels),
         *(columns.tall_qr, columns.column_selection),

@@ -77,7 +77,7 @@ def _add_meat(
     for c, root in enumerate([*roots.T, saturated * 1.0]):
         rows = np.flatnonzero(root) if c == roots.shape[1] else slice(None)
         meat, cross, diagonal = sums[3 * c : 3 * c + 3]
-        weighted = q.take(rows).scaled(dtype, rows=root[rows])
+        weighted = q.take(rows).adjusted(rows=root[rows])
         weighted.add_gram(meat, dtype)
         if q_eliminated:
             weighted_eliminated = q_eliminated.take(rows).scaled(dtype, rows=root[rows])

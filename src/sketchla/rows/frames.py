@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sketchla._types import FLOAT32, FLOAT64, Array
+from sketchla.rows import fold, threads
 from sketchla.rows.casts import (
     dropped_from,
     not_numbers,
@@ -16,6 +17,7 @@ from sketchla.rows.casts import (
 from sketchla.rows.csr import checked
 from sketchla.rows.labels import Labels
 from sketchla.rows.source import ArrayRows, Rows, SparseRows
+from sketchla.rows.thread_pool import run_tasks
 
 
 def _from_columns(columns: Sequence[Array], titles: Sequence[Any], m: int, name: str) -> Rows:
@@ -31,9 +33,14 @@ def _from_columns(columns: Sequence[Array], titles: Sequence[Any], m: int, name:
     rows = ArrayRows(np.empty((m, len(columns)), dtype, order="F"), name)
     rows.stored_eps = np.array([stored_rounding(column.dtype) for column in numeric])
     is_wide = np.zeros(len(columns), bool)
-    for j, column in enumerate(columns):
+
+    def copy_column(j: int, _: object) -> Array | None:
         rows.array[:, j] = numeric[j]
-        if (dropped := dropped_from(column, rows.array[:, j])) is not None:
+        return dropped_from(columns[j], rows.array[:, j])
+
+    workers = max(1, min(threads.thread_count(), rows.array.nbytes // fold.THREAD_BYTES))
+    for j, dropped in enumerate(run_tasks(copy_column, len(columns), workers)):
+        if dropped is not None:
             if rows.dropped is None:
                 rows.dropped, rows.wide_integers = np.zeros(rows.shape, order="F"), is_wide
             rows.dropped[:, j], is_wide[j] = dropped, True
