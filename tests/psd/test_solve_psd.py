@@ -205,3 +205,12 @@ def test_bad_options(b, options, message):
 def test_progress(capsys, route):
     sla.solve_psd(sla.Kernel(X), B, ridge=1, progress=True, **route)
     assert "solve_psd" in capsys.readouterr().err
+
+
+def test_many_right_hand_sides_take_one_step_with_an_exact_factor():
+    rng = np.random.default_rng(0)
+    X, B = rng.standard_normal((300, 300)), rng.standard_normal((300, 600))
+    A = X @ X.T + np.eye(300)
+    solved = sla.solve_psd(A, B, method="cholesky")
+    assert solved.steps == 1
+    np.testing.assert_allclose(solved.x, np.linalg.solve(A, B), atol=1e-11)

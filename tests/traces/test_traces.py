@@ -124,6 +124,14 @@ def test_a_result_formats_as_its_value():
         assert f"{found:6.2f}" == "  3.50" and f"{found}" == repr(found)
 
 
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_an_exact_inverse_of_several_panels(dtype):
+    A, units = with_spectrum(np.linspace(1, 9, 530), dtype), np.geomspace(1, 1e3, 530)
+    found = sla.trace(A * np.outer(units, units), "inverse", rtol=0)
+    assert found.method == "cholesky"
+    assert found.value == pytest.approx(np.linalg.inv(A).diagonal().real @ units**-2, rel=1e-12)
+
+
 def test_a_sparse_determinant_by_default_settings(both_paths):
     matrix, values = laplacian(14, 3)
     true = np.log(values + 0.01).sum()

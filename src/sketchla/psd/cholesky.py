@@ -12,6 +12,7 @@ from scipy import linalg
 from sketchla._checks import require_memory
 from sketchla._types import Array, DType
 from sketchla.kernels import blas
+from sketchla.kernels.block import squared_norms
 from sketchla.psd.preconditioner import forms
 from sketchla.rows import Rows, entries
 from sketchla.rows.job import current_job
@@ -21,6 +22,8 @@ from sketchla.rows.spans import even_spans, on_threads, spans_of
 PANEL = 256
 #: The most columns in a tile, which is one thread's task.
 _TILE = 2048
+#: The most right-hand sides that one thread solves at a time.
+_SOLVED_COLUMNS = 512
 #: Just below ½, so that the product of two entries that are kept is a normal number.
 _TINY_EXPONENT = 0.45
 #: The samples that judge the small eigenvalues, and their rows. One in `_OUTLIER_SHARE` of their
@@ -34,22 +37,44 @@ class DenseCholesky:
 
     def __init__(self, panels: list[Array], scales: Array) -> None:
         self._panels, self._scales = panels, scales[:, None]
-        self._spans = spans_of(len(scales), PANEL)
-        self._corners = [np.asfortranarray(panel[:, : len(panel)]) for panel in panels]
+        corners = [np.asfortranarray(panel[:, : len(panel)]) for panel in panels]
+        self._parts = list(zip(spans_of(len(scales), PANEL), corners, panels, strict=True))
 
     def solve(self, vectors: Array) -> Array:
         """Return M⁻¹·vectors, as accurately as the factor's type allows."""
         dtype = self._panels[0].dtype
         if vectors.dtype.kind == "c" and dtype.kind != "c":
             return self.solve(vectors.real) + 1j * self.solve(vectors.imag)
-        x = (vectors * self._scales).astype(dtype, order="C")
-        parts = list(zip(self._spans, self._corners, self._panels, strict=True))
-        for span, corner, panel in parts:
-            x[span] = blas.solve_upper(corner, x[span], adjoint=True)
-            x[span.stop :] -= (x[span].conj().T @ panel[:, len(panel) :]).conj().T
-        for span, corner, panel in reversed(parts):
-            x[span] = blas.solve_upper(corner, x[span] - panel[:, len(panel) :] @ x[span.stop :])
-        return np.asarray(x * self._scales)
+        solved = np.empty(vectors.shape, np.result_type(vectors, self._scales, dtype))
+
+        def work(columns: slice) -> None:
+            x = (vectors[:, columns] * self._scales).astype(dtype, order="C")
+            self._substitute_forward(x)
+            for span, corner, panel in reversed(self._parts):
+                blas.add_product(x[span], panel[:, len(panel) :], x[span.stop :], negated=True)
+                x[span] = blas.solve_upper(corner, x[span])
+            solved[:, columns] = x * self._scales
+
+        on_threads(work, even_spans(0, vectors.shape[1], _SOLVED_COLUMNS))
+        return solved
+
+    def _substitute_forward(self, x: Array, first: int = 0) -> None:
+        """Overwrite x, in C order, with R⁻ᴴx, given that it is zero above the panel `first`."""
+        for span, corner, panel in self._parts[first:]:
+            blas.divide_by_lower(x[span], corner.conj().T)
+            # Conjugating the thin x costs less than conjugating the panel.
+            x[span.stop :] -= blas.product(panel[:, len(panel) :].T, x[span].conj()).conj()
+
+    def inverse_trace(self) -> float:
+        """Return the trace of M⁻¹, which is the squared norm of the triangle R⁻ᴴS."""
+
+        def work(span: slice) -> float:
+            x = np.zeros((len(self._scales), span.stop - span.start), self._panels[0].dtype)
+            np.fill_diagonal(x[span], self._scales[span])
+            self._substitute_forward(x, span.start // PANEL)
+            return float(squared_norms(x).sum())
+
+        return sum(on_threads(work, [span for span, _, _ in self._parts], "the inverse"))
 
     def form(self, vectors: Array) -> tuple[Array, Array]:
         """Return M⁻¹·vectors and their forms, as conjugate gradients take them."""
@@ -59,7 +84,7 @@ class DenseCholesky:
     @property
     def logdet(self) -> float:
         """The logarithm of M's determinant."""
-        pivots = np.concatenate([corner.diagonal().real for corner in self._corners])
+        pivots = np.concatenate([corner.diagonal().real for _, corner, _ in self._parts])
         return 2 * float(np.log(pivots / self._scales[:, 0]).sum())
 
 

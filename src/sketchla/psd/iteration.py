@@ -1,6 +1,7 @@
 """Conjugate gradients on (A + ridge)·x = b, restarted until the true residual is small."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -108,11 +109,21 @@ class Iteration:
             return np.asarray((errors <= _AIM * self.rtol) | is_slow)
 
         residual, most = self.residual[:, columns], 2 * pace.steps
-        x = self.x[:, columns] + conjugate_gradients(
+        correction = conjugate_gradients(
             self._form, preconditioner, residual, finished, reduction=EPS, steps=most
         )
+        self._keep_if_better(columns, correction)
+
+    def refine(self, solve: Callable[[Array], Array]) -> None:
+        """Take one step with an exact inverse. It costs half a step of conjugate gradients."""
+        if (columns := np.flatnonzero(self.errors > self.rtol)).size:
+            self.steps += 1
+            self._keep_if_better(columns, solve(self.residual[:, columns]))
+
+    def _keep_if_better(self, columns: Array, correction: Array) -> None:
+        x = self.x[:, columns] + correction
         residual = self.b[:, columns] - self.times(x)
-        errors = safe_norms(residual) / norms
+        errors = safe_norms(residual) / self._b_norms[columns]
         better = errors < self.errors[columns]
         kept = columns[better]
         self.x[:, kept], self.residual[:, kept] = x[:, better], residual[:, better]

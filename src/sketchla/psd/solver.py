@@ -70,7 +70,10 @@ class Solver:
             low_rank = self._nystrom(iteration, method)
             form, rank = low_rank.form, low_rank.factor.shape[1]
         else:
-            form, rank = self._cholesky(method, method.dtype).form, self.matrix.shape[0]
+            whole = self._cholesky(method, method.dtype)
+            form, rank = whole.form, self.matrix.shape[0]
+            if method.is_last and not method.shift:
+                iteration.refine(whole.solve)
         iteration.run(form, method.steps, patient=method.is_last)
         return method.name, rank
 

@@ -11,16 +11,13 @@ from sketchla.linalg.small import fixed_probes, safe_norms
 from sketchla.operators import Operator, RowsOperator
 from sketchla.operators.entries import OperatorRows, identity_blocks
 from sketchla.operators.kernel import KernelOperator
-from sketchla.psd.cholesky import dense_cholesky
-from sketchla.rows import Job, Rows, blas_threads, entries, in_memory
+from sketchla.psd.cholesky import DenseCholesky, dense_cholesky
+from sketchla.rows import Rows, blas_threads, entries, in_memory
 from sketchla.rows.summaries import finite_column_peaks
 from sketchla.traces.forms import not_finite_on_spectrum
 from sketchla.traces.functions import LOG
 from sketchla.traces.plan import Exact
 from sketchla.traces.problem import SINGULAR, Problem
-
-#: Columns of the inverse that are found at once.
-_SOLVED_COLUMNS = 512
 
 
 def exact_diagonal(matrix: Operator) -> Array:
@@ -87,7 +84,7 @@ def _definite_factor(problem: Problem, rows: Rows, order: Array | None) -> _Fact
     return factor
 
 
-def exact_trace(problem: Problem, method: Exact, job: Job) -> complex:
+def exact_trace(problem: Problem, method: Exact) -> complex:
     """Return the trace, by the planned method."""
     function, n, dtype = problem.function, problem.matrix.shape[0], double(problem.matrix.dtype)
     if function is None:
@@ -106,10 +103,5 @@ def exact_trace(problem: Problem, method: Exact, job: Job) -> complex:
     factor = _definite_factor(problem, rows, method.order)
     if function is LOG:
         return factor.logdet
-    value = 0.0
-    for start in range(0, n, _SOLVED_COLUMNS):
-        job.report(f"{start:,} of {n:,} columns of the inverse")
-        with blas_threads():
-            columns = factor.solve(np.eye(n, min(_SOLVED_COLUMNS, n - start), -start))
-        value += columns.diagonal(-start).real.sum()
-    return value
+    assert isinstance(factor, DenseCholesky)
+    return factor.inverse_trace()

@@ -101,7 +101,7 @@ def _exact(problem: Problem, block_seconds: float) -> Exact:
     rate, reading = prices.flops / complexity, reading + n * n * prices.swept_entry
     if function.name not in ("log", "inverse"):
         return Exact("eigenvalues", reading + complexity * prices.eigen_cube * n**3, 2 * whole)
-    flops = n**3 * (1 / 3 if function is LOG else 7 / 3)
+    flops = n**3 * (1 / 3 if function is LOG else 2 / 3)
     size = cholesky_bytes(n, dtype) + (0 if rows else whole)
     dense = Exact("cholesky", reading + flops / rate, size)
     is_quick = function is not LOG or dense.seconds < _INSTANT

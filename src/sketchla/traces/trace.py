@@ -176,7 +176,7 @@ def find_trace(
         # The estimates share one budget, so that together they never take long for nothing.
         counted.limit = math.inf if isinstance(method, Exact) else method.most_products
         if isinstance(method, Exact):
-            value, error, name = exact_trace(problem, method, job), 0.0, str(method.name)
+            value, error, name = exact_trace(problem, method), 0.0, str(method.name)
         else:
             found = _sample(problem, method, norm, rng, job)
             value, error = found.value, float(found.noise + found.bias + found.rounding)
