@@ -125,6 +125,16 @@ def test_deficient(kind, convert):
     assert_allclose(R.T @ R, A.T @ A, atol=1e-14 * (A**2).sum())
 
 
+@pytest.mark.parametrize("dtype", "dfD")
+@pytest.mark.parametrize("kind", ["repeated", "zero column", "coherent", 1e16])
+def test_householder_by_blocks(kind, dtype, monkeypatch):
+    monkeypatch.setattr(plan, "plan_qr", lambda *_: [plan.Householder(by_blocks=True)])
+    # The last run then has fewer rows than there are columns.
+    monkeypatch.setattr(DenseBlock, "qr_rows", lambda _: (M - 7) // 3)
+    for pivoting in False, True:
+        check(matrix(kind, dtype), pivoting=pivoting)
+
+
 @pytest.mark.parametrize("nnz", [1, 2])
 def test_a_poor_sketch_costs_no_accuracy(nnz, monkeypatch):
     methods = [plan.Sketched(N + 2, nnz), plan.Householder(by_blocks=False)]

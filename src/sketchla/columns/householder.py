@@ -1,16 +1,19 @@
 """Householder QR by LAPACK: of small and wide matrices, of triangles, and when all else fails."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from sketchla._checks import require_memory
-from sketchla._types import Array
+from sketchla._types import Array, double
+from sketchla.columns.plan import keeps_q_lazy
 from sketchla.kernels import blas
 from sketchla.kernels.block import Block
 from sketchla.rows import Rows, blas_threads, collect, deliver_rows
-from sketchla.rows.summaries import not_finite_in, triangular_factor, why_not_finite
+from sketchla.rows.spans import on_threads
+from sketchla.rows.summaries import not_finite_in, qr_hints, triangular_factor, why_not_finite
 
 #: R's rows over their diagonal entries have a condition of about n on most matrices, and of up to
 #: 2ⁿ on Kahan's. From this many times n² on, the diagonal may hide a small singular value.
@@ -99,8 +102,43 @@ def by_lapack(rows: Rows, pivoting: bool, wants_q: bool) -> Factors:
     return Factors(rows.deliver_per_row(Q) if wants_q else None, R, order)
 
 
+def _require_finite(R: Array, rows: Rows) -> None:
+    if not np.isfinite(R).all():
+        raise why_not_finite(f"the norm of {rows.name}", rows)
+
+
+def _by_stored_blocks(rows: Rows, pivoting: bool) -> Factors:
+    """Store the Q of each run of rows, factor their stacked Rs, and multiply the two Qs."""
+    Q, dtype = np.empty(rows.shape, rows.dtype), double(rows.dtype)
+
+    def factor_runs(start: int, block: Block) -> list[tuple[slice, Array]]:
+        found = []
+        for _, run in block.runs(block.qr_rows()):
+            own, R = linalg.qr(run.dense(dtype), mode="economic", check_finite=False)
+            span, start = slice(start, start + len(own)), start + len(own)
+            Q[span, : len(R)] = own
+            found.append((span, R))
+        return found
+
+    parts = collect(factor_runs, rows, **qr_hints(rows.shape[1]))
+    spans, triangles = zip(*itertools.chain(*parts), strict=True)
+    _require_finite(stacked := np.concatenate(triangles), rows)
+    rotation, R, order = householder(stacked, pivoting=pivoting)
+    pieces = np.split(rotation, np.cumsum([len(own) for own in triangles[:-1]]))
+    piece_at = {span.start: piece for span, piece in zip(spans, pieces, strict=True)}
+
+    def rotate(span: slice) -> None:
+        piece = piece_at[span.start]
+        Q[span] = blas.product(Q[span, : len(piece)], piece)
+
+    on_threads(rotate, spans)
+    return Factors(rows.deliver_per_row(Q), R, order)
+
+
 def by_blocks(rows: Rows, pivoting: bool, wants_q: bool) -> Factors:
-    """Merge the factors of blocks in a tree (TSQR). Only Dask can give Q that way."""
+    """Merge the factors of blocks in a tree (TSQR)."""
+    if wants_q and not keeps_q_lazy(rows):
+        return _by_stored_blocks(rows, pivoting)
     if wants_q:
         import dask.array
 
@@ -108,8 +146,7 @@ def by_blocks(rows: Rows, pivoting: bool, wants_q: bool) -> Factors:
         R = lazy.compute()
     else:
         R = r_by_blocks(rows)
-    if not np.isfinite(R).all():
-        raise why_not_finite(f"the norm of {rows.name}", rows)
+    _require_finite(R, rows)
     if not (pivoting or wants_q):
         return Factors(None, R)
     rotation, R, order = householder(R, pivoting=pivoting, wants_q=wants_q)

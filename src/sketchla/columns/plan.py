@@ -50,9 +50,11 @@ def plan_qr(rows: Rows, wants_q: bool) -> list[QRMethod]:
     if wants_q and not keeps_q_lazy(rows):
         remedy = 'ask for R alone with mode="r", or pass a Dask array'
         require_memory(m * min(m, n) * rows.dtype.itemsize, f"the Q of {name}", remedy)
-    last = Householder(m > n > 0 and (rows.is_distributed or not wants_q))
     d = max(_LEAST_ROWS * n, min(_MOST_ROWS * n, m // _SHRINKAGE)) + 40
-    return [last] if n == 0 or 2 * d > m or is_small(rows) else [Sketched(d, _NNZ), last]
+    is_tall = n > 0 and 2 * d <= m and not is_small(rows)
+    by_blocks = rows.is_distributed or not wants_q or (is_tall and not rows.on_device)
+    last = Householder(m > n > 0 and by_blocks)
+    return [Sketched(d, _NNZ), last] if is_tall else [last]
 
 
 def reduces_to_triangle(rows: Rows, k: int) -> bool:
