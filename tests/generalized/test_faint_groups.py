@@ -40,7 +40,7 @@ def error(request, monkeypatch):
     """A function that fits on one route, and returns the worst error in units of its tolerance."""
     route = request.param
     if route == "iterated":
-        monkeypatch.setattr(fitting, "plan_fit", lambda _: [Iterated()])
+        monkeypatch.setattr(fitting, "plan_fit", lambda *_: [Iterated()])
 
     def fit(kind, k, baseline):
         y, weights, family, eta = faint_group(kind, k)

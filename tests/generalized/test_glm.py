@@ -155,7 +155,7 @@ def test_conjugate_gradients_find_the_same_least_norm_estimate(family, ridge, mo
     A = sparse.csr_array(np.column_stack([A * [1e-3, 1, 1, 1, 1e3], np.eye(4)[np.arange(600) % 4]]))
     options = {"family": family, "weights": WEIGHTS, "ridge": ridge, "intercept": True}
     factored = sla.glm(A, y, **options)
-    monkeypatch.setattr(fitting, "plan_fit", lambda _: [Iterated()])
+    monkeypatch.setattr(fitting, "plan_fit", lambda *_: [Iterated()])
     fit = sla.glm(A, y, **options)
     assert (fit.method, factored.method) == ("newton-cg", "newton")
     assert_allclose(coefficients(fit), coefficients(factored), rtol=1e-8, atol=1e-9)
@@ -175,7 +175,7 @@ def test_too_many_columns_for_a_factor():
 
 
 def test_a_method_that_runs_out_of_products_is_not_returned(monkeypatch):
-    monkeypatch.setattr(fitting, "plan_fit", lambda _: [Iterated(3)])
+    monkeypatch.setattr(fitting, "plan_fit", lambda *_: [Iterated(3)])
     with pytest.raises(sla.ConvergenceError, match="conjugate gradients; add a ridge"):
         sla.glm(*draw("logistic"))
 

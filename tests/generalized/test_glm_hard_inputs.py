@@ -25,7 +25,7 @@ def glm(request, monkeypatch):
     """`glm` on each route. Stacking k copies of the rows under weights of 1/k changes nothing."""
     copies = 150 if "stacked" in request.param else 1
     if request.param == "iterated":
-        monkeypatch.setattr(fitting, "plan_fit", lambda _: [Iterated()])
+        monkeypatch.setattr(fitting, "plan_fit", lambda *_: [Iterated()])
 
     def fit(A, y, **options):
         A = np.asarray(A, float).reshape(len(y), -1)
@@ -192,7 +192,7 @@ def is_separated(A, y, family):
 @pytest.mark.parametrize("iterated", [False, True])
 def test_separation_is_reported_just_when_a_linear_program_finds_it(family, iterated, monkeypatch):
     if iterated:
-        monkeypatch.setattr(fitting, "plan_fit", lambda _: [Iterated()])
+        monkeypatch.setattr(fitting, "plan_fit", lambda *_: [Iterated()])
     outcomes = set()
     for seed in range(CASES):
         rng = np.random.default_rng(seed)

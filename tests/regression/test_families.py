@@ -106,7 +106,9 @@ def test_a_weakly_connected_panel_by_conjugate_gradients(monkeypatch):
     options = {"absorb": ["worker", "firm"], "family": "poisson"}
     factored = sla.regress(table, "y", **options)
     # A diagonal preconditioner alone needs more products than this.
-    monkeypatch.setattr(fitting, "plan_fit", lambda design: [Iterated(300, find_disjoint(design))])
+    monkeypatch.setattr(
+        fitting, "plan_fit", lambda design, _: [Iterated(300, find_disjoint(design))]
+    )
     assert_allclose(sla.regress(table, "y", **options).table(), factored.table(), rtol=1e-9)
 
 

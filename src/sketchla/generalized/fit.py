@@ -222,5 +222,5 @@ def fit_glm(
     def attempt(method: Method) -> Estimate:
         return _estimate(Newton(objective, method, point, sampled), rng, least_norm)
 
-    plan = plan_fit(Design.of(objective.rows, model, shift))
+    plan = plan_fit(Design.of(objective.rows, model, shift), least_norm and not model.ridge)
     return run_plan(plan, attempt, f"cannot fit {y.name}", "add a ridge, or a larger one")

@@ -33,7 +33,7 @@ _LARGEST_SAMPLE_BYTES = 1 << 29
 _SINGLE_UP_TO = 600.0
 # The Hessians that a fit factors, and the products that it takes if it iterates on a fair problem.
 _HESSIANS, _PRODUCTS = 5, 150
-# A factor gives the rank too, so without a ridge it is worth this many seconds.
+# A factor gives the rank too, so where that is wanted it is worth this many seconds.
 _WORTH_SECONDS = 1.0
 # Products for each unknown after which conjugate gradients have failed, and the most in all.
 _PRODUCTS_PER_UNKNOWN, _MOST_PRODUCTS = 200, 100_000
@@ -73,7 +73,7 @@ def most_products(unknowns: int) -> int:
     return min(2000 + _PRODUCTS_PER_UNKNOWN * unknowns, _MOST_PRODUCTS)
 
 
-def plan_fit(design: Design) -> list[Method]:
+def plan_fit(design: Design, wants_rank: bool) -> list[Method]:
     """List the methods for the unweighted design of a model."""
     rows, (m, n) = design.rows, design.rows.shape
     costs = Costs(rows if rows.is_sparse else rows.leaves()[0])
@@ -87,7 +87,7 @@ def plan_fit(design: Design) -> list[Method]:
         return [factorized]
     if factor_bytes(rest.n, 8) > memory_limit() / 2:
         return [Iterated(most_products(n), disjoint)]
-    worth = max(_PRODUCTS * costs.residual, _WORTH_SECONDS * (design.penalty is None))
+    worth = max(_PRODUCTS * costs.residual, _WORTH_SECONDS * wants_rank)
     if _HESSIANS * seconds < worth:
         return [factorized]
     return [Iterated(math.ceil(_HESSIANS * factorized.passes), disjoint), factorized]

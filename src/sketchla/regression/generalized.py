@@ -125,14 +125,14 @@ def without_uninformative_rows(table: Table, family: Family, used: Array | None)
     return table.keeping(kept | weightless)
 
 
-def _with_indicators(x: Rows, weights: Rows | None, absorbed: Sequence[Array]) -> Rows:
-    """Put the levels before x. An intercept will stand for each category's commonest one."""
+def _with_indicators(x: Rows, weights: Rows | None, absorbed: Sequence[Array], mass: Array) -> Rows:
+    """Put the levels before x. An intercept will stand for each category's one of most mass."""
     categories = Categories(absorbed)
-    commonest = categories.starts[:-1] + [
-        own.argmax() for own in categories.split(categories.sums())
+    heaviest = categories.starts[:-1] + [
+        own.argmax() for own in categories.split(categories.sums(mass))
     ]
     levels = select_columns(
-        categories.indicators(), np.delete(np.arange(categories.starts[-1]), commonest)
+        categories.indicators(), np.delete(np.arange(categories.starts[-1]), heaviest)
     )
     return sparse_side_by_side(levels, x.without_large_offsets(weights)[0])
 
@@ -142,7 +142,10 @@ def working_regression(
 ) -> WorkingRegression:
     """Fit the model, whose `target` is that column's name."""
     y = on_host(data.target) if data.target else np.empty((0, 1))
-    a = _with_indicators(data.rows, data.weights, absorbed) if absorbed else data.rows
+    weights = on_host(data.weights)[:, 0] if data.weights else np.ones(len(y))
+    # A baseline with tiny weights or counts would make the Hessian ill-conditioned.
+    mass = weights * y[:, 0]
+    a = _with_indicators(data.rows, data.weights, absorbed, mass) if absorbed else data.rows
     model = read_model(a, data.weights, intercept=bool(data.intercept or absorbed))
     try:
         fit = fit_glm(model, family, in_memory(y, quoted(target)), None, rng, least_norm=False)
@@ -152,7 +155,6 @@ def working_regression(
         names += ["an absorbed category"] * (error.columns[0] < first)
         raise replace(error, names=names, penalty="") from None
     eta, y = on_host(product_view(fit.objective.rows, fit.centred)), y[:, 0]
-    weights = on_host(data.weights)[:, 0] if data.weights else np.ones(len(y))
     eta[weights == 0] = 0
     _, residual, curvature = family.terms(eta, y)
     curvature = np.maximum(curvature, _LEAST_CURVATURE * np.abs(residual))
