@@ -199,11 +199,10 @@ class Block(ABC):
 
     def store_image(self, out: Array, vectors: Array, shift: Array | None = None) -> None:
         """Store A·V in an array on the host, which has V's type and contiguous rows."""
-        # A wide image is made a run at a time, so that no copy of it leaves the cache.
-        runs = self.cached_runs() if out.shape[1] > MOST_VECTORS else self.runs(self.shape[0])
-        for span, run in runs:
-            own = shift[span] if shift is not None and shift.ndim == 2 else shift
-            out[span] = run.times(vectors, shift=own).dense(vectors.dtype)
+        # Groups of columns keep the copies small, and each can go to the fused loop.
+        for first in range(0, out.shape[1], MOST_VECTORS):
+            group = slice(first, first + MOST_VECTORS)
+            out[:, group] = self.times(vectors[:, group], shift=shift).dense(vectors.dtype)
 
     def normal_times_with_image(
         self, out: Array, vectors: Array, shift: Array | None = None, weights: Array | None = None

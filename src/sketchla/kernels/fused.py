@@ -14,8 +14,9 @@ import numpy as np
 from sketchla._types import FLOAT64, Array, DType
 
 LINE_BYTES = 64
-#: Beyond this many vectors the loop has no advantage over BLAS or SciPy.
-MOST_VECTORS = 256
+#: Beyond about this many vectors the loop has no advantage over BLAS or SciPy. They fill whole
+#: register tiles in either precision.
+MOST_VECTORS = 240
 #: The dense loop writes whole tiles of eight rows, and the sparse one keeps one more sum.
 _SPARE_ROWS = 8
 
