@@ -167,6 +167,7 @@ def test_many_scores_are_counted_and_none_is_left_out(ax):
     ("draw", "cause"),
     [
         (lambda: plot.scree([3, 2, 1]), "must come from pca or svd"),
+        (lambda: sla.plot.scores(sla.pca(np.eye(3), k=2)), "pass its transform"),
         (lambda: plot.scores([1, 2]), "two components"),
         (lambda: plot.scores([[1, np.nan]]), "NaN"),
         (lambda: plot.scores([[1, 2]], labels="ab"), "one for each"),

@@ -1,6 +1,7 @@
 """Randomized linear algebra for large matrices."""
 
 from sketchla import _format1, _stored
+from sketchla import plot as plot
 from sketchla._checks import ConvergenceError
 from sketchla.columns.cur import CURResult, cur
 from sketchla.columns.qr import qr
@@ -90,6 +91,7 @@ __all__ = [
     "svd",
     "trace",
 ]
+
 
 _stored.publish(__name__)
 _format1.install()

@@ -312,8 +312,11 @@ REFUSED = {
     "values for names": (FRAME, {"weights": FRAME.w}, "weights takes the names of columns"),
     "one name twice": (FRAME[["y", "x", "x"]], {}, "the same name, 'x'"),
     "array": (np.eye(3), {}, "table is of type ndarray"),
-    "unknown keyword": (FRAME, {"clusters": "firm"}, "unexpected keyword argument 'clusters'"),
-    "option for files": (FRAME, {"missing": "?"}, "missing= is for files"),
+    "unknown keyword": (FRAME, {"groups": "firm"}, "unexpected keyword argument 'groups'"),
+    "clusters": (FRAME, {"clusters": "firm"}, "as cluster="),
+    "clustered errors": (FRAME, {"errors": "cluster"}, "as cluster="),
+    "formula": (FRAME, {"features": "y ~ x"}, "formulas are not supported"),
+    "option for files": (FRAME, {"missing": "?"}, "missing= is for files.*drop_missing=True"),
 }
 
 

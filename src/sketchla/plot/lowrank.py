@@ -85,7 +85,8 @@ def scree(result: PCAResult | SVDResult, *, ax: "Axes | None" = None) -> "Axes":
     elif isinstance(result, SVDResult):
         ax = _singular_values(_vector(result.s), result.relative_error, ax)
     else:
-        raise TypeError(f"result must come from pca or svd, not be a {type(result).__name__}")
+        kind = type(result).__name__
+        raise TypeError(f"result must come from pca or svd, not be a {kind}; call sketchla.pca")
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     return ax
 
@@ -145,6 +146,8 @@ def scores(
     >>> plot.scores(p.transform(X), explained=p.explained, ax=Figure().subplots()).get_xlabel()
     'component 1 (80.0%)'
     """
+    if isinstance(Z, PCAResult):
+        raise TypeError("Z must be the scores, not a PCAResult; pass its transform(X)")
     rows = as_rows(Z, "Z")
     m, k = rows.shape
     if k < 2 or not m:

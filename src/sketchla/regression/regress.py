@@ -136,13 +136,18 @@ def regress(
         intercept=flag(intercept, "intercept"),
         drop_missing=flag(drop_missing, "drop_missing"),
     )
+    if isinstance(errors, str) and errors.startswith("cluster"):
+        raise ValueError(f"errors cannot be {errors!r}; name the clusters' column as cluster=")
     choice(errors, "errors", KINDS)
     choice(family, "family", FAMILY_NAMES)
+    if "clusters" in text_options:  # as `standard_errors` spells it
+        raise TypeError("regress has no clusters=; name the clusters' column as cluster=")
     dialect = Dialect.from_keywords(text_options)
     if text_options and not isinstance(table, str | os.PathLike):
-        raise TypeError(
-            f"{next(iter(text_options))}= is for files; change the frame itself instead"
-        )
+        name, remedy = next(iter(text_options)), "change the frame itself instead"
+        if name == "missing":
+            remedy = "to leave out rows that lack a value, pass drop_missing=True"
+        raise TypeError(f"{name}= is for files; {remedy}")
     found = read_table(table, "table", partial(_choose, selection), dialect, progress)
     fitted = fit_table(found, errors, dialect, family=family, progress=progress)
     for note in fitted.about.notes:

@@ -24,7 +24,7 @@ _CONTAINERS = {
     "AnnData": "pass its .X",
     "Dataset": "pass one of its variables",
     "LazyFrame": "call its .collect() first",
-    "NpzFile": "pass one of its arrays",
+    "NpzFile": "pass one of its arrays or, for a sparse matrix, the path of the file",
 }
 
 

@@ -59,6 +59,10 @@ def find_column(header: Header, name: str) -> int:
 
     if name in map(str, getattr(header.row_labels, "names", ())):
         advice = "it is in the index, so call reset_index() first"
+    elif "~" in name:
+        advice = (
+            f"formulas are not supported, so name the target alone and list {option('features')}"
+        )
     elif not header.has_names:
         advice = (
             f"its first row looks like data, so use numbers, 1 to {len(names)}, "
