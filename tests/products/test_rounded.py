@@ -20,6 +20,8 @@ CASES = {
     "zero column": lambda X: X * (np.arange(X.shape[1]) > 0),
     "complex": lambda X: X + 1j * X[::-1],
     "Fortran order": np.asfortranarray,
+    "strided": lambda X: np.tile(X, 4)[:, 1:-2],
+    "strided Fortran order": lambda X: np.asfortranarray(np.tile(X, (2, 4)))[3 : N + 3],
 }
 
 
@@ -53,6 +55,7 @@ def test_the_error_bars_cover_the_rounding(both_paths, case, is_gram):
         lambda X, Y: (X * 1e-25, Y * 1e-25),
         lambda X, Y: (X * 1e25, Y * 1e25),
         lambda X, Y: (X, Y * np.append(1e-200, np.ones(40))),
+        lambda X, Y: (X * np.where(np.arange(N) == 7, 1e40, 1)[:, None], Y),
         lambda X, Y: (X + 1e6, Y - Y.mean(axis=0)),
         lambda X, Y: (np.vstack([X, X + 1e-6]), np.vstack([Y, -Y])),
     ],
@@ -72,6 +75,22 @@ def test_centring_and_balancing_come_before_the_rounding(both_paths):
     assert not product.exact
     assert (abs(product.value - truth) / np.outer(norms, norms)).max() < 1e-4
     assert (abs(product.value - truth) <= 4 * product.standard_errors()).all()
+
+
+@pytest.mark.parametrize("other", ["f", "D"])
+def test_operands_of_different_types(both_paths, other):
+    X, Y = noise()
+    Y = (Y + 1j * Y[::-1] if other == "D" else Y).astype(other)
+    for left, right in (X, Y), (Y, X), (X, Y[:, 0]), (X[:, 0], Y):
+        product = always_round.matmul(left.T, right, rtol=1e-3, rng=0)
+        assert not product.exact and relative_error(product.value, left.T @ right) < 1e-5
+
+
+def test_dask_input():
+    X, Y = noise()
+    lazy = pytest.importorskip("dask.array").from_array(Y, (700, 41))
+    product = always_round.matmul(X.T, lazy, rtol=1e-3, rng=0)
+    assert not product.exact and relative_error(product.value, X.T @ Y) < 1e-5
 
 
 def test_nan_is_refused():

@@ -65,7 +65,7 @@ class CentredTerms(Terms):
     def scaled(self, factors: Sequence[Array]) -> Terms:
         return CentredTerms(self._centred.scaled(factors[0]))
 
-    def _operator(self) -> RowsOperator:
+    def operator(self) -> RowsOperator:
         return self._centred
 
     def add_up(self, dtype: DType) -> Array:

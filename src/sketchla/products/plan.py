@@ -37,7 +37,7 @@ _LEAST_DEFLATED = 512
 _SINGLE_PRECISION_RTOL = 1e-3
 # Rounding the terms and checking their sum takes as long as this many scans. The accuracy of the
 # exact product is given up only to save this share of its time, and this many seconds.
-_ROUNDING_SCANS, _LEAST_SHARE_SAVED, _LEAST_SECONDS_SAVED = 2.5, 0.15, 0.05
+_ROUNDING_SCANS, _LEAST_SHARE_SAVED, _LEAST_SECONDS_SAVED = 2.0, 0.15, 0.05
 # Shares of the exact product's time that may be lost in finding that sampling cannot pay: in a
 # first probe, in a later one, and in a scan.
 _FIRST_PROBE_STAKE, _PROBE_STAKE = 0.08, 0.03

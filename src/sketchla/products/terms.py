@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from sketchla._types import Array, DType, double, is_single, single
+from sketchla._types import Array, DType, double, is_single
 from sketchla.kernels import blas
 from sketchla.kernels.block import Block
 from sketchla.operators import RowsOperator
@@ -18,8 +18,6 @@ from sketchla.rows.summaries import column_norms, scale_columns, why_not_finite
 
 #: Rows from which a block's scan outweighs the Python around it.
 SCANNED_ROWS = 8192
-#: Rows that are rounded to single precision at a time: two of BLAS's panels, which stay in cache.
-_ROUNDED_ROWS = 768
 
 
 @dataclass(slots=True)
@@ -71,13 +69,6 @@ def _add_gram(sums: list[Array], _: int, block: Block) -> None:
     block.add_gram(sums[0], sums[0].dtype)
 
 
-def _add_rounded(probes: Array, sums: list[Array], _: int, left: Block, right: Block) -> None:
-    for span, x in left.runs(_ROUNDED_ROWS):
-        y = right.take(span)
-        sums[1] += x.adjoint_times(y.times(probes).dense(probes.dtype).conj()).conj()
-        x.add_cross(sums[0], y)
-
-
 class Terms:
     """leftᵀ·right for two sources, or XᴴX for one."""
 
@@ -127,18 +118,9 @@ class Terms:
             return accumulate(_add_cross, layouts, *self.sources, **hints)[0]
         return blas.mirror(accumulate(_add_gram, layouts, *self.sources, order="F", **hints)[0])
 
-    def _operator(self) -> RowsOperator:
+    def operator(self) -> RowsOperator:
         """Return the X of a Gram matrix."""
         return RowsOperator(self.sources[0])
-
-    def rounded(self, probes: Array) -> tuple[Array, Array]:
-        """Return the sum multiplied in single precision, and the true sum times some vectors."""
-        dtype, hints = plan.summation(self.sources, single(self.dtype))
-        if self.is_gram:
-            return self._operator().gram(dtype), self._operator().normal_times(probes)[0]
-        layouts = [(self.shape, dtype), ((self.shape[0], probes.shape[1]), probes.dtype)]
-        value, images = accumulate(partial(_add_rounded, probes), layouts, *self.sources, **hints)
-        return value.astype(probes.dtype), images
 
     def exact(self, sizes: Sizes | None, rtol: float) -> Array:
         """Return the sum of all terms, with rounding below `rtol`. It shows any NaN in them."""
