@@ -35,6 +35,7 @@ from sketchla.lowrank.problem import Problem
 from sketchla.operators import as_operator
 from sketchla.rows import Job, sparse_stores
 from sketchla.rows.convert import tensor_rows
+from sketchla.rows.dask_source import _Assembler
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 RNG = np.random.default_rng
@@ -104,6 +105,20 @@ def test_tensors_give_tensors(place, dtype, method):
         assert torch.is_tensor(result.inverse_transform(scores))
     H = hermitian(RNG(0), SPECTRA["slow"](80), dtype)
     assert_eigh(H, on_host(sla.eigh(put(H), 4, method=method.replace("gram", "auto"), rng=0)))
+
+
+def test_a_wide_dask_array_that_would_not_fit_is_read_by_its_own_chunks(monkeypatch):
+    rng = np.random.default_rng(0)
+    A = (rng.standard_normal((400, 5)) * [9, 7, 5, 3, 1]) @ rng.standard_normal((5, 3000)) + 2
+    assembled, assemble = [], _Assembler.rows
+    monkeypatch.setattr("sketchla.operators.plan.memory_limit", lambda: A.nbytes)
+    monkeypatch.setattr(
+        _Assembler, "rows", lambda self, *c: assembled.append(len(c)) or assemble(self, *c)
+    )
+    p = sla.pca(da.from_array(A, chunks=(100, -1)), k=3, rng=0)
+    truth = np.linalg.svd(A - A.mean(axis=0), compute_uv=False)[:3] ** 2 / 399
+    np.testing.assert_allclose(p.variances, truth, rtol=1e-10)
+    assert set(assembled) == {1} and p.passes < 20
 
 
 def test_u_and_scores_of_a_dask_array_are_left_to_dask():

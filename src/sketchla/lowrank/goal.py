@@ -43,6 +43,8 @@ class Goal:
     ) -> Self:
         """Check a user's options."""
         most = min(shape)
+        if isinstance(k, float) and 0 < k < 1:
+            raise TypeError(f"k must be an integer, not {k}; a share is pca's explained=")
         rank = min(_FIRST_RANK, most) if left_out is not None else count(k, "k")
         if rank > most:
             raise ValueError(

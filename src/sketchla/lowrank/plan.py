@@ -174,7 +174,8 @@ def methods(problem: Problem, goal: Goal, name: str = "auto") -> list[Method]:
 
     def rank(family: list[Method]) -> float:
         first = family[0]
-        if first.name == "gram" and estimates.is_slow and estimates.n <= _GRAM_FROM_STORAGE:
+        is_narrow = estimates.is_slow and estimates.n <= _GRAM_FROM_STORAGE
+        if first.name == "gram" and is_narrow and problem.tall_rows:
             return _INSTANT
         return 0 if first.name == "direct" and first.seconds < _INSTANT else first.seconds
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sketchla._checks import memory_limit
 from sketchla._types import FLOAT64, Array
 from sketchla.kernels.block import reciprocal_power_of_two
 from sketchla.rows import Rows
@@ -15,6 +16,8 @@ _EXTREME_SCALE = 2.0**40
 #: its column's spread, and twice as many in a Gram matrix. Only a column that is 94% full can
 #: reach this ratio.
 _LARGE_OFFSET = 4.0
+#: The share of the memory that one Dask task may take to read by columns. It holds them twice.
+_TRANSPOSED_MEMORY = 1 / 16
 #: A block must hold this many entries for each column, or making its n×k sum costs over 2%.
 _ENTRIES_PER_COLUMN = 4096
 #: With fewer entries in a row and more bytes of vectors, a product is mostly moving the vectors.
@@ -40,6 +43,12 @@ def early_shift(rows: Rows, shift: Array | None, squares: Callable[[], Array]) -
         return None
     large = rows.shape[0] * np.abs(shift) ** 2 > _LARGE_OFFSET**2 * squares()
     return np.where(large, shift, 0) if large.any() else None
+
+
+def may_transpose(rows: Rows) -> bool:
+    """Tell whether a task can hold all the chunks that a run of columns crosses."""
+    size = rows.transposed_share * rows.entries * rows.dtype.itemsize
+    return size <= _TRANSPOSED_MEMORY * memory_limit()
 
 
 def writes_in_place(rows: Rows) -> bool:

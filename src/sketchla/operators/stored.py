@@ -27,6 +27,8 @@ def _adjust_transposed(block: Block, shift: Block, scales: Block) -> Block:
 
 def _adjusted(rows: Rows, shift: Array | None, scales: Array | None, transposed: bool) -> Rows:
     """Return (rows − shift)·diag(scales), or its transpose, computed block by block."""
+    if transposed and not plan.may_transpose(rows):
+        raise NotImplementedError
     n, stored = rows.shape[1], rows.transposed() if transposed else rows
     if shift is None and scales is None:
         return stored

@@ -77,6 +77,10 @@ class DaskRows(Rows):
         rows: Rows = self.lazy_rows(start, stop).compute()
         return rows.read(0, stop - start)
 
+    @property
+    def transposed_share(self) -> float:
+        return max(self.chunks[1]) / max(1, self.shape[1]) if len(self.chunks[0]) > 1 else 0.0
+
     def transposed(self) -> Rows:
         flipped = self._flipped()
         flipped.chunks, flipped.grid = self.chunks[::-1], self.grid.T

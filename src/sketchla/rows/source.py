@@ -107,6 +107,11 @@ class Rows(ABC):
         raise NotImplementedError
 
     @property
+    def transposed_share(self) -> float:
+        """The share of the entries that must be in memory at once to read any of the transpose."""
+        return 0.0
+
+    @property
     def entries(self) -> int:
         """How many entries are stored, or an estimate of that."""
         return self.shape[0] * self.shape[1]
