@@ -56,7 +56,7 @@ _USEFUL_DRIFT, _MANY_PRODUCTS = 20.0, 20
 # A Hessian is replaced if a step leaves more of the decrement. Under separation a step leaves 1/e.
 _SLOW = 0.25
 # A factor from within this relative error of the solution finishes in about this many steps.
-_NEAR, _STEPS_FROM_NEAR = 1e-2, 3
+_NEAR, _STEPS_FROM_NEAR = 2e-3, 3
 # Conjugate gradients reduce a residual by this power of the point's error. With 0.5 or 1, text and
 # several classes take about 5% longer.
 _FORCING = 0.75

@@ -23,6 +23,9 @@ from sketchla.rows import Job, Rows, as_rows
 from sketchla.sklearn._inputs import RandomState, seed, stored_rows, validated
 from sketchla.sklearn._linear import LinearModel
 
+# Checking the classes spares a sort of all labels. Given more, it would warn that few repeat.
+_FEW_CLASSES = 20
+
 
 class _Generalized(LinearModel):
     """What the two estimators share."""
@@ -148,8 +151,9 @@ class LogisticRegression(ClassifierMixin, _Generalized):  # type: ignore[misc]
         self
         """
         ridge, (checked, labels) = self._ridge(), validated(self, X, y=y)
-        check_classification_targets(labels)
-        classes, codes = np.unique(labels, return_inverse=True)
+        classes = np.unique(labels)
+        check_classification_targets(classes if len(classes) <= _FEW_CLASSES else labels)
+        codes = np.searchsorted(classes, labels)
         if len(classes) < 2:
             raise ValueError(f"y has only one class, {classes[0]}; give at least two classes")
         rows, coded = stored_rows(X, checked, "X"), as_rows(codes[:, None] * 1.0, "y")
