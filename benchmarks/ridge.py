@@ -46,9 +46,11 @@ def ridge_text():
     A, b, ridges = tfidf(), reviews["label"].to_numpy(float), np.logspace(-2, 1.5, 8)
     folds = np.random.default_rng(0).permutation(len(b)) % 5
     options = {"cv": PredefinedSplit(folds), "scoring": "neg_mean_squared_error"}
-    sla.ridge_path(A, b, [100], intercept=True, folds=folds)  # compiles
-    seconds, path = once(lambda: sla.ridge_path(A, b, ridges, intercept=True, folds=folds))
-    ours = {"ridge_path": seconds, "RidgeCV": once(lambda: RidgeCV(ridges, **options).fit(A, b))[0]}
+    path = sla.ridge_path(A, b, ridges, intercept=True, folds=folds)  # compiles
+    ours = {
+        "ridge_path": best(lambda: sla.ridge_path(A, b, ridges, intercept=True, folds=folds), 1),
+        "RidgeCV": best(lambda: RidgeCV(ridges, **options).fit(A, b), 1),
+    }
     # The peer's default tolerance is 1e-4, and sketchla solves its folds to 1e-8.
     search = GridSearchCV(linear_model.Ridge(), {"alpha": ridges}, **options)
     seconds, peer = once(lambda: search.fit(A, b))
