@@ -27,6 +27,7 @@ import gpu  # noqa: E402
 import interfaces  # noqa: E402
 import kernels  # noqa: E402
 import lowrank  # noqa: E402
+import options  # noqa: E402
 import quality  # noqa: E402
 import regress  # noqa: E402
 import regression  # noqa: E402
@@ -54,6 +55,8 @@ SUITES = {
         *(lowrank.svd_sparse, lowrank.svd_dense, lowrank.eigenpairs),
         *(lowrank.svd_passes, lowrank.pca_file),
         *(interfaces.storages, interfaces.tenfold),
+        *(options.osnap_widths, options.noise_products, options.uneven_leverage),
+        options.common_options,
         regress.absorbed,
         *(kernels.kernel_ridge, kernels.kernel_memory, kernels.nystrom, kernels.narrow_kernels),
         *(columns.tall_qr, columns.column_selection),

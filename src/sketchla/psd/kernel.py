@@ -136,7 +136,7 @@ class Kernel(Stored):
         if other.shape[0] != n:
             raise ValueError(
                 f"{other.name} has length {other.shape[0]} where the kernel has {n} points; "
-                "give one entry for each"
+                "give one entry for each, or to predict, pass the fitted points as Y="
             )
         dtype = np.result_type(self.dtype, other.dtype)
         size = (m + 3 * n) * k * dtype.itemsize

@@ -17,6 +17,8 @@ from sketchla.kernels.fallback import falls_back, first_that_runs
 _PANEL_BYTES = 1 << 22
 #: From this many columns, and additions to each row of a sketch, its entries are worth sorting.
 _SORTED_COLUMNS, _SORTED_ADDITIONS = 64, 4
+#: Below this many columns, a sketch is quickest in rows that are padded to whole vectors.
+_PADDED_BELOW = 17
 #: Rows of a block in Fortran order that fill half of a packed line, in float64.
 _SHORT_COLUMN = 64
 #: With more right-hand sides than this, the loop for one at a time loses to tiles, or to BLAS.
@@ -121,7 +123,9 @@ class CompiledDenseBlock(DenseBlock):
         (m, n), transposes = self.shape, self.by_columns and self.shape[1] > 1
         additions = loops.additions_in_run(m, len(targets), len(out))
         sorts = n >= _SORTED_COLUMNS and len(targets) > 1 and additions >= _SORTED_ADDITIONS
-        if transposes and (self.dtype.kind == "c" or additions < 1):
+        if n < _PADDED_BELOW and additions >= 1 and self.dtype.kind != "c":
+            loops.scatter_padded(self.data, targets, values, out)
+        elif transposes and (self.dtype.kind == "c" or additions < 1):
             for span, tile in self.runs(1 + _PANEL_BYTES // (n * self.dtype.itemsize)):
                 copy = np.empty(tile.shape, self.dtype)
                 tile.copy_into(copy)

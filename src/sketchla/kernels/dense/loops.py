@@ -225,4 +225,5 @@ def pack(source: Array, out: Array) -> None:
     for j in range(0, n, LANES):
         for i in range(0, whole, LANES):
             _turn(source.T, i, j, LANES, out)
-        _turn(source.T, whole, j, m - whole, out)
+        if whole < m:
+            _turn(source.T, whole, j, m - whole, out)

@@ -45,6 +45,26 @@ def scatter_rows(a: Array, targets: Array, values: Array, out: Array) -> None:
                 store(out, target, whole, rest, v)
 
 
+@kernel
+def _scatter_packed(a: Array, targets: Array, values: Array, rows: Array, out: Array) -> None:
+    for start in range(0, len(a), len(rows)):
+        pack(a[start : start + len(rows)], rows)
+        for j in range(0, a.shape[1], LANES):
+            for e in range(len(targets)):
+                for i in range(start, min(start + len(rows), len(a))):
+                    target, w = targets[e, _at(i)], splat(values[e, _at(i)])
+                    v = fma(load(rows, i - start, j, LANES), w, load(out, target, j, LANES))
+                    store(out, target, j, LANES, v)
+
+
+def scatter_padded(a: Array, targets: Array, values: Array, out: Array) -> None:
+    """Do the same for a narrow block of either order, in rows that are padded to whole vectors."""
+    n = a.shape[1]
+    rows, sums = (aligned(out.dtype, length, n + -n % LANES) for length in (256, len(out)))
+    _scatter_packed(a, targets, values, rows, sums)
+    out += sums[:, :n]
+
+
 @inline
 def _sort_by_target(
     targets: Array, values: Array, ends: Array, sources: Array, weights: Array
