@@ -50,6 +50,13 @@ class Hessian:
         norms: Array = (self.design.norms / self.design.units)[:, None]
         return norms
 
+    @property
+    def most_rank(self) -> int:
+        """The factor's rank, or else the number of columns that have any curvature."""
+        if self.factor:
+            return self.factor.preconditioner.rank
+        return len(self.norms) - (0 if self.design.zero is None else int(self.design.zero.sum()))
+
     def shortest(self, x: Array) -> Array:
         """Return the least coefficients that have the predictors of x, as far as is known."""
         if self.design.zero is not None:

@@ -76,6 +76,8 @@ _DISTURBING = 1e-3
 _FAINT = 1e-4
 # A row that is set back further may have lost its curvature, while the other rows' gain hides it.
 _OVERSHOOT = 20.0
+# A move beyond this comes from curvature that has vanished, and not from an outlier.
+_FURTHEST_OUTLIER = 1e6
 
 
 class Step(NamedTuple):
@@ -171,7 +173,10 @@ class Newton:
         """Tell whether faint rows may be lost in the rounding, or below the iteration's aim."""
         point, factor = self.point, self.hessian.factor
         if self.iterates or not factor:
-            return is_near and self._faintness() < _FAINT
+            if is_near:
+                return self._faintness() < _FAINT
+            # A rough solve may send rows that it cannot see anywhere.
+            return _OVERSHOOT < self.reach < math.inf and self._faintness() < ALWAYS_SEEN
         if self.hessian is self.sampled or not point.curvature:
             return False
         allowed = max(self._row_aim(), 0 if is_near else _DISTURBING)
@@ -232,7 +237,7 @@ class Newton:
     def _accepts(self, trial: Point, step: Step, length: float) -> bool:
         gain, predicted = self.point.loss - trial.loss, length * step.decrement**2
         # An outlier that really belongs far out asks for about the same move again.
-        is_repeated = self.reach / 2 < trial.move < 2 * self.reach
+        is_repeated = self.reach / 2 < trial.move < min(2 * self.reach, _FURTHEST_OUTLIER)
         is_bold = length == 1 and trial.setback > _OVERSHOOT and not self.objective.model.ridge
         if is_bold and not is_repeated:
             return False
@@ -302,12 +307,13 @@ class Newton:
         return counted
 
     def _renew_hessian(self) -> None:
-        old, had_all_rows = self.hessian.factor, self.hessian is not self.sampled
+        old, had_all_rows = self.hessian, self.hessian is not self.sampled
         self.is_slow |= self.last_products > 2 * _MANY_PRODUCTS
-        self.hessian = hessian_at(self.objective, self.point.x, self.method, old, slow=self.is_slow)
+        self.hessian = hessian_at(
+            self.objective, self.point.x, self.method, old.factor, slow=self.is_slow
+        )
         self.drift, self.row_noise = 0.0, None
-        new = self.hessian.factor
-        if had_all_rows and old and new and new.preconditioner.rank < old.preconditioner.rank:
+        if had_all_rows and self.hessian.most_rank < old.most_rank:
             raise Unsuitable("its fitted means are too extreme to determine all coefficients")
 
     def _needs_new_hessian(self, step: Step) -> bool:
