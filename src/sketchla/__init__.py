@@ -36,7 +36,7 @@ from sketchla.traces.diagonal import diagonal
 from sketchla.traces.result import TraceResult
 from sketchla.traces.trace import logdet, trace
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "OSNAP",

@@ -105,3 +105,23 @@ def test_refusals():
     A[3, 1] += 1
     with pytest.raises(ValueError, match="changed since the fit"):
         fit.standard_errors()
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(("faint", "rtol"), [(1e-10, 1e-9), (1e-14, 1e-5)])
+def test_robust_errors_with_a_baseline_of_tiny_weight(both_paths, layout, faint, rtol):
+    """Weights that are equal within a group change neither its mean nor that mean's error."""
+    rng, group = np.random.default_rng(0), np.arange(3000) % 3
+    y, weights = rng.standard_normal(3000) + group, np.where(group == 0, faint, 1)
+    base, *others = (y[group == level].var() / 1000 for level in range(3))
+    truth = np.sqrt(base + np.array([0, *others]))
+    A = np.column_stack([np.ones(3000), group == 1, group == 2])
+    fit = sla.lstsq(layout(A), y, weights=weights)
+    for errors in (
+        fit.standard_errors("HC0"),
+        fit.standard_errors("HC0", clusters=np.arange(3000)),
+        np.sqrt(fit.covariance("HC0").diagonal()),
+    ):
+        np.testing.assert_allclose(errors, truth, rtol=rtol)
+    centred = sla.lstsq(layout(A[:, 1:]), y, weights=weights, intercept=True)
+    np.testing.assert_allclose(centred.standard_errors("HC0"), truth[1:], rtol=rtol)

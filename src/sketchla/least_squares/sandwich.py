@@ -6,6 +6,7 @@ only their few columns of M. The variances of many come more cheaply from the wh
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from sketchla.factors.factor import Factored
 from sketchla.kernels import blas
 from sketchla.kernels.allocation import zeros_on
 from sketchla.kernels.block import Block, squared_norms
+from sketchla.kernels.dense.block import as_block
 from sketchla.least_squares.clusters import Grouping, cluster_codes, groupings
 from sketchla.least_squares.functionals import Functionals, functionals
 from sketchla.least_squares.spread import (
@@ -31,7 +33,7 @@ from sketchla.least_squares.spread import (
 from sketchla.least_squares.tall import STEPS_IN_A_ROUND
 from sketchla.linalg.conjugate_gradients import conjugate_gradients
 from sketchla.linalg.small import adjoint_product
-from sketchla.rows import accumulate, in_memory
+from sketchla.rows import accumulate, in_memory, total
 from sketchla.rows.summaries import laid_out_for
 from sketchla.subspace.leverage import RowScores, exact_scores
 
@@ -43,10 +45,33 @@ _POWERS = {"HC2": 0.5, "HC3": 1.0}
 _FEW = 16
 # Variances alone are computed for so few coefficients at a time that sums have this many entries.
 _MOST_SUMS = 1 << 24
+# A robust error is rounded by ε·cond times the classical one. If that is over this share of it, and
+# it is this many times the smaller, it is computed again from a corrected basis.
+_ROUNDED_SHARE, _FAR_SMALLER = 1e-9, 30
+
+
+class Basis(NamedTuple):
+    """M, for which A·M holds each row's influence on some coefficients."""
+
+    matrix: Array
+    #: What makes up for the rounding of that product. It is too small to be added to M.
+    correction: Array | None = None
+
+    def image(self, a: Block) -> Block:
+        """Return the influences of a block's rows."""
+        if self.correction is None:
+            return a.times(self.matrix)
+        parts = self.matrix, self.correction
+        first, second = (a.entries_of(a.times(part), self.matrix.dtype) for part in parts)
+        return as_block(first + second)
+
+
+def _adjoint_of_image(basis: Basis, a: Block) -> tuple[Array]:
+    return (np.asarray(a.adjoint_times(a.entries_of(basis.image(a), basis.matrix.dtype))),)
 
 
 def _add_meat(
-    basis: Array | None,
+    basis: Basis | None,
     scores: RowScores | None,
     residuals: Residuals,
     power: float,
@@ -65,7 +90,7 @@ def _add_meat(
         assert scores
         q, q_eliminated = scores.dense_part(a), scores.eliminated_part(a)
     else:
-        q, q_eliminated = a.times(basis), None
+        q, q_eliminated = basis.image(a), None
     roots, dtype = residuals.sizes(a, b), sums[0].dtype
     saturated = zeros_on(a.home, a.shape[0], np.dtype(bool))
     if power and scores:
@@ -86,7 +111,7 @@ def _add_meat(
 
 
 def _add_by_cluster(
-    basis: Array | None,
+    basis: Basis | None,
     residuals: Residuals,
     sums: list[Array],
     _: int,
@@ -95,7 +120,7 @@ def _add_by_cluster(
     *codes: Block,
 ) -> None:
     """Add up rᵢ·aᵢ·basis in each cluster, with a complex r as two real columns."""
-    q = a if basis is None else a.times(basis)
+    q = a if basis is None else basis.image(a)
     r = np.ascontiguousarray(np.asarray(residuals.signed(a, b))).view(FLOAT64)
     outs = iter(sums)
     for block in codes:
@@ -145,8 +170,14 @@ class Sandwich:
         per_freedom = 1 / freedom if freedom > 0 else np.nan
         chosen = _Chosen(factored, parts, residuals, errors)
         replaced = np.zeros((len(columns), residuals.count), bool)
+        sums, unknown = chosen.sums(columns, found, correlation)
+        if chosen.has_lost_digits(sums[0]):
+            chosen = _Chosen(
+                self.exact, functionals(self.model, self.exact), residuals, errors, True
+            )
+            parts, (sums, unknown) = chosen.parts, chosen.sums(columns, found, correlation)
         if found:
-            sums, counts = chosen.clustered(columns, found, correlation), [g.groups for g in found]
+            counts = [grouping.groups for grouping in found]
             if errors.kind != "HC0":
                 sizes = [min(counts)] * len(counts) if errors.absorbed else counts
                 sums = [own * (size / (size - 1)) for own, size in zip(sums, sizes, strict=True)]
@@ -156,8 +187,7 @@ class Sandwich:
             corrected = errors.corrected and errors.kind != "HC0"
             factor: Array | float = (errors.rows - 1) * per_freedom if corrected else 1.0
         else:
-            whole = not correlation and len(columns) >= len(P.R)
-            matrices, unknown = chosen.by_factor(columns) if whole else chosen.by_columns(columns)
+            matrices = sums[0]
             variances = np.where(unknown[:, None], np.nan, diagonals(matrices))
             factor = errors.rows * per_freedom if errors.kind == "HC1" else 1.0
             if errors.kind == "classical":
@@ -179,8 +209,16 @@ class _Chosen:
     """The sums behind one call of `spread`, before any correction and in the design's units."""
 
     def __init__(
-        self, factored: Factored, parts: Functionals, residuals: Residuals, errors: Errors
+        self,
+        factored: Factored,
+        parts: Functionals,
+        residuals: Residuals,
+        errors: Errors,
+        corrects: bool = False,
     ) -> None:
+        self.corrects = corrects
+        #: The variances under residuals of size 1, for the coefficients so far.
+        self.unit: list[Array] = []
         self.factored, self.design, self.factor = factored, factored.design, factored.factor
         self.parts, self.residuals, self.errors = parts, residuals, errors
         # A coefficient depends on the rows of leverage 1 if they hold this share of its variance.
@@ -190,7 +228,32 @@ class _Chosen:
         known = self.residuals.squares
         return self.residuals.measure(self.design.rows) if known is None else known
 
-    def _basis(self, columns: Array) -> tuple[Array, Array]:
+    def sums(
+        self, columns: Array, found: list[Grouping], matrices: bool
+    ) -> tuple[list[Array], Array]:
+        """Return the sums for each grouping or for none, and what `by_factor` does besides."""
+        if found:
+            return self.clustered(columns, found, matrices), np.zeros(len(columns), bool)
+        whole = len(columns) >= len(self.factor.preconditioner.R) and not (
+            matrices or self.corrects
+        )
+        sums, unknown = self.by_factor(columns) if whole else self.by_columns(columns)
+        return [sums], unknown
+
+    def has_lost_digits(self, sums: Array) -> bool:
+        """Tell whether some coefficient rests on rows whose residuals the others' rounding hides.
+
+        That happens where those rows have a tiny weight and no column of their own.
+        """
+        cond = self.factor.cond
+        is_robust = self.errors.kind != "classical" or bool(self.errors.clusters)
+        if not is_robust or EPS * cond**2 < _ROUNDED_SHARE:
+            return False
+        classical = np.outer(np.concatenate(self.unit), self.residual_squares() / self.errors.rows)
+        ratio = max(_FAR_SMALLER, _ROUNDED_SHARE / (EPS * cond))
+        return bool((ratio**2 * diagonals(sums) < classical).any())
+
+    def _basis(self, columns: Array) -> tuple[Basis, Array]:
         """Return M for the design's rows, and F·(AᴴA)⁻¹·Fᴴ."""
         design, P = self.design, self.factor.preconditioner
         picks = self.parts.adjoint(columns, design.dtype)
@@ -208,13 +271,19 @@ class _Chosen:
             )
             inverse = adjoint_product(picks, np.asarray(basis))
             inverse = (inverse + inverse.conj().T) / 2
-        return laid_out_for(design.rows, basis / design.norms[:, None]), inverse
+        self.unit.append(inverse.diagonal().real)
+        norms = design.norms[:, None]
+        plain = Basis(laid_out_for(design.rows, basis / norms))
+        if not self.corrects:
+            return plain, inverse
+        missing = picks - total(partial(_adjoint_of_image, plain), design.rows)[0] / norms
+        return Basis(plain.matrix, laid_out_for(design.rows, P(missing)[0] / norms)), inverse
 
-    def _meats(self, basis: Array | None) -> list[Array]:
+    def _meats(self, basis: Basis | None) -> list[Array]:
         """Return the sums of White (1980) that `_add_meat` makes."""
         design, P, k = self.design, self.factor.preconditioner, self.residuals.count
         power, leverage = _POWERS.get(self.errors.kind, 0.0), self.errors.absorbed_leverage
-        r = len(P.R) if basis is None else basis.shape[1]
+        r = len(P.R) if basis is None else basis.matrix.shape[1]
         n = len(design.norms) * (basis is None and P.elimination is not None)
         layouts = [((r, r), design.dtype), ((n, r), design.dtype), ((n,), FLOAT64)] * (k + 1)
         scores = exact_scores(self.factored) if power or basis is None else None
@@ -237,6 +306,7 @@ class _Chosen:
         """Return variances, and which coefficients depend on a row of leverage 1."""
         rows = self.parts.rows_of(self.factor.preconditioner)
         unit = rows.unit_variances()[columns]
+        self.unit.append(unit)
         if self.errors.kind == "classical":
             return np.outer(unit, np.ones(self.residuals.count)), np.zeros(len(unit), bool)
         sums = self._meats(None)
@@ -255,7 +325,7 @@ class _Chosen:
         """Return the sums of Liang and Zeger (1986) for each grouping: matrices, or diagonals."""
         n, largest = len(self.design.norms), max(grouping.size for grouping in found)
         # For most of the coefficients it is quicker to add up the rows first, and multiply after.
-        sums_first = 4 * len(columns) > n and largest * n <= _MOST_SUMS
+        sums_first = 4 * len(columns) > n and largest * n <= _MOST_SUMS and not self.corrects
         totals = self._cluster_sums(None, found) if sums_first else None
         pieces = 1 if matrices else -(-len(columns) * max(n, largest) // _MOST_SUMS)
         results: list[list[Array]] = [[] for _ in found]
@@ -265,19 +335,21 @@ class _Chosen:
                 results, totals or self._cluster_sums(basis, found), strict=True
             ):
                 scores = (
-                    [blas.product(t, basis.astype(t.dtype)) for t in sides] if totals else sides
+                    [blas.product(t, basis.matrix.astype(t.dtype)) for t in sides]
+                    if totals
+                    else sides
                 )
                 forms = [adjoint_product(t, t) if matrices else squared_norms(t) for t in scores]
                 result.append(np.stack(forms, axis=-1))
         return [np.concatenate(result) for result in results]
 
-    def _cluster_sums(self, basis: Array | None, found: list[Grouping]) -> list[list[Array]]:
+    def _cluster_sums(self, basis: Basis | None, found: list[Grouping]) -> list[list[Array]]:
         """Return Σ r̄ᵢ·aᵢ·basis over each cluster, for each grouping and right-hand side."""
         design, residuals = self.design, self.residuals
         is_complex = residuals.split or design.dtype.kind == "c"
         k, c = (
             residuals.count * (1 + is_complex),
-            (design.rows if basis is None else basis).shape[1],
+            (design.rows if basis is None else basis.matrix).shape[1],
         )
         layouts = [((grouping.size, c), design.dtype) for grouping in found for _ in range(k)]
         codes = [in_memory(grouping.codes[:, None]) for grouping in found]

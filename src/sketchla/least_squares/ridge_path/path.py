@@ -93,6 +93,8 @@ def read_ridges(ridges: MatrixLike, name: str) -> Array:
 
 
 def _read_folds(folds: MatrixLike, a: Rows) -> int | Array | None:
+    if hasattr(folds, "get_n_splits"):
+        raise TypeError("folds must be a number, or a label for each row; RidgeCV takes a splitter")
     if np.ndim(folds) == 0:
         return None if folds is None else count(folds, "folds", 2)
     return np.unique(label_codes(folds, a, "folds"), return_inverse=True)[1]
