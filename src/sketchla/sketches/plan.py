@@ -19,10 +19,12 @@ _ADDITIONS_FOR_EACH_ROW = 16
 
 def sparse_hints(d: int, nnz: int, width: int) -> Hints:
     """Describe a pass of a sparse sketch over rows with `width` entries."""
+    entries, by_panels = _SPARSE_ENTRY_BYTES * nnz, width >= _PANELS_FROM
     return {
-        "row_bytes": _SPARSE_ENTRY_BYTES * nnz,
+        # Panels need a sorted copy of the entries, and a copy of their own columns.
+        "row_bytes": 2 * entries + 8 * _PANELS_FROM if by_panels else entries,
         "row_flops": machine.SCATTER_FLOPS * nnz * width,
-        "least_rows": _ADDITIONS_FOR_EACH_ROW * d // nnz if width >= _PANELS_FROM else 1,
+        "least_rows": _ADDITIONS_FOR_EACH_ROW * d // nnz if by_panels else 1,
     }
 
 
