@@ -31,7 +31,8 @@ def dense():
         for m, n in SHAPES:
             A, b = regression(m, n, cond, RNG)
             F = np.asfortranarray(A)
-            numpy, qr = best(lambda: np.linalg.lstsq(F, b)), best(lambda: geqrt_solve(F, b))
+            numpy = best(lambda: np.linalg.lstsq(F, b), 2)
+            qr = best(lambda: geqrt_solve(F, b), 2)
             for order, X in [("C", A), ("F", F)]:
                 fit, ours = sla.lstsq(X, b), best(lambda: sla.lstsq(X, b))
                 label = f"lstsq {m:,}×{n:,} {order}, condition {cond:.0e}"
@@ -194,7 +195,7 @@ def leverage():
     ratios = {"C": [], "F": []}
     for m, n in SHAPES[:3]:
         for order, A in orders(conditioned(m, n, 1e2, RNG)):
-            peer, exact = best(lambda: qr_leverage(A)), best(lambda: sla.leverage_scores(A))
+            peer, exact = best(lambda: qr_leverage(A), 2), best(lambda: sla.leverage_scores(A))
             rough = best(lambda: sla.leverage_scores(A, rtol=0.5))
             ratios[order].append(compare(f"leverage {m:,}×{n:,} {order}", exact, "SciPy QR", peer))
             compare("  rtol=0.5", rough, "SciPy QR", peer, 25 if n == 1000 else None)
