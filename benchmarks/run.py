@@ -18,6 +18,11 @@ import sys
 # These force an older BLAS kernel, which would slow the peers. They are read when NumPy loads.
 for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(variable, None)
+if "--avx2" in sys.argv:
+    # Numba's name for a processor does not switch features off; only its list of them does.
+    os.environ["NUMBA_CPU_NAME"], os.environ["OPENBLAS_CORETYPE"] = "haswell", "Haswell"
+    os.environ["NUMBA_CPU_FEATURES"] = "+avx,+avx2,+fma,+f16c,+bmi,+bmi2,+sse4.2,+popcnt"
+    os.environ["NPY_DISABLE_CPU_FEATURES"] = "X86_V4 AVX512_ICL AVX512_SPR"
 
 import columns  # noqa: E402
 import decomposition_estimators  # noqa: E402
@@ -82,6 +87,7 @@ def main():
         metavar=("BEFORE", "AFTER"),
         help="run nothing; exit with 1 if a saved figure fell by more than noise",
     )
+    parser.add_argument("--avx2", action="store_true", help="run both sides without AVX-512")
     given = parser.parse_args()
     if given.compare:
         sys.exit(bool(compare_runs(*given.compare)))
