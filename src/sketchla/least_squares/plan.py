@@ -128,7 +128,7 @@ def plan_solve(problem: Problem, method: str, sides: int | None) -> list[Method]
         return [Direct(), *last]
     costs = Costs(design.rows, k)
     disjoint = None if model.is_wide or method == "sketch" else find_disjoint(design)
-    timed = _factorizations(problem, costs, design, method, disjoint)
+    timed = _factorizations(problem, costs, design, method, disjoint, sides is None)
     if not (method == "auto" and model.a.is_sparse and model.rcond is None and costs.n > 500):
         return [*(factoring for factoring, _ in timed), *last]
 
@@ -199,9 +199,14 @@ def plan_products(problem: ProductProblem, method: str, sides: int) -> list[Meth
 
 
 def _factorizations(
-    problem: Problem, costs: Costs, design: Design, method: str, disjoint: Array | None
+    problem: Problem,
+    costs: Costs,
+    design: Design,
+    method: str,
+    disjoint: Array | None,
+    is_kept: bool,
 ) -> list[tuple[FactorMethod, float]]:
-    """List steps 2 to 6, each with the seconds that it should take."""
+    """List steps 2 to 6, each with its seconds. A factor that `is_kept` serves many solves."""
     rows, auto, rest = design.rows, method == "auto", costs
     in_single = is_single(problem.model.a.dtype)
     # A Gram matrix in double precision leaves a float32 solution only its check.
@@ -224,7 +229,9 @@ def _factorizations(
     timed: list[tuple[FactorMethod, float]] = []
     if method == "gram" or (auto and guess.cond != math.inf):
         narrower = _narrower_grams(costs, guess, 7 if in_single else 15)
-        timed += sorted([own for own in narrower if own[1] < gram], key=lambda own: own[1])[:1]
+        # A rougher factor adds a pass or more to each of those.
+        most = gram - is_kept * MANY_SOLVES * costs.residual
+        timed += sorted([own for own in narrower if own[1] < most], key=lambda own: own[1])[:1]
         if rows.is_sparse and not problem.model.is_wide and _has_faint_ridge(problem):
             timed.append((Gram(disjoint=disjoint, faint_ridge=True), gram))
         if not (sketched < gram and guess.is_below(MILD_COND)):

@@ -238,7 +238,7 @@ class CompiledDenseBlock(DenseBlock):
     def times(self, matrix: Array, *, upper: bool = False, shift: Array | None = None) -> Block:
         # Each call lays the matrix out anew, which only a tall block repays.
         is_tall = upper and shift is None and self.shape[0] >= 8 * self.shape[1]
-        if is_tall and self._suits_tiles(matrix.dtype, tiles.SQUARE_COLUMNS):
+        if is_tall and self._suits_tiles(matrix.dtype, tiles.IMAGE_COLUMNS):
             out = np.empty(self.shape, matrix.dtype)
             self.times_into(out, matrix, upper=True)
             return type(self)(out)
