@@ -5,7 +5,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-SKIPPED = ("worst shape", "Dask", "within 50%", "textbook", "leverage, large")
+SKIPPED = ("worst shape", "Dask", "within 50%", "textbook", "leverage, large", "of noise")
 
 table = (DOCS / "benchmarks.md").read_text(encoding="utf-8").split("|---|---|---|---|---|---|\n")[1]
 lines = table.split("\n\n")[0].replace("`", "").replace("*", "").splitlines()
@@ -19,7 +19,7 @@ for column, offset, colour, label in [
 ]:
     shown = [(i + offset, float(row[column])) for i, row in enumerate(rows) if row[column].strip()]
     bars = ax.barh(*zip(*shown, strict=True), height=0.4, color=colour, label=label)
-    ax.bar_label(bars, fmt="%.1f×", padding=2, fontsize=8)
+    ax.bar_label(bars, fmt="%g×", padding=2, fontsize=8)
 ax.set_yticks(range(len(rows)), [f"{row[0].strip()} / {row[1].strip()}" for row in rows])
 ax.axvline(1, color="0.3", linewidth=0.8)
 ax.set(xlabel="times faster than the peer, on two cores", xmargin=0.13)
