@@ -11,7 +11,7 @@ from sketchla.kernels.dense import tiles
 SCRIPT = """
 import numpy as np
 from sketchla.kernels import simd
-from sketchla.kernels.dense import tiles
+from sketchla.kernels.dense import basis, tiles
 from sketchla.kernels.dense.adjustment import UNADJUSTED
 
 assert simd.REGISTER_BYTES == 32 and tiles.available() and not tiles.quantizes(500, np.dtype("d"))
@@ -23,6 +23,10 @@ np.testing.assert_array_equal(gram, np.triu(a.T @ a))
 np.testing.assert_array_equal(cross, a.T @ b)
 tiles.multiply_rows(a, square, False, out)
 np.testing.assert_array_equal(out, a @ square)
+block = np.tile(a[:, :16], (60, 1))
+rotated = block @ square[:16, :16]
+basis.products_for(block, block).rotate(block, square[:16, :16])
+np.testing.assert_array_equal(block, rotated)
 """
 
 

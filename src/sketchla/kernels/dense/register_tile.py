@@ -59,7 +59,8 @@ def tile_product(
     """Store rightᵀ·left in a tile of `out`, or add it, for len(lines) cache lines of each row.
 
     `right` has any strides and at most `TILE_HEIGHT` columns; the last is repeated to fill the
-    tile, unless `right` is `padded` with entries that may be read.
+    tile, unless `right` is `padded` with entries that may be read. Nothing is stored until all has
+    been read, so `out` may overlap the operands.
 
     `fetching` is (source, offsets, done, steps): the bytes at these offsets from `source` are
     prefetched evenly over `steps` rows of `left`, of which earlier calls have `done` some.
@@ -100,9 +101,10 @@ def tile_product(
             emit_prefetch(builder, cgutils.pointer_add(builder, source.data, offset), 2)
 
         zero, plus = ir.Constant(vector, None), builder.add if vector == _PAIRS else builder.fadd
+        sums: dict[tuple[int, int], Any] = {}
         for part, (tile_rows, vectors) in enumerate(_parts(len(lines))):
             places = itertools.product(tile_rows, vectors)
-            sums = {own: cgutils.alloca_once_value(builder, zero) for own in places}
+            sums |= {own: cgutils.alloca_once_value(builder, zero) for own in places}
             with cgutils.for_range(builder, builder.extract_value(left_.shape, 0)) as loop:
                 if part == 0:
                     fetch(loop.index)
@@ -120,10 +122,10 @@ def tile_product(
                         )
                 body = builder.block
             _forbid_unrolling(builder.module, body.terminator)
-            # Adding to `out` last keeps each chain of roundings as short as one tile.
-            for (c, v), kept in sums.items():
-                home = place(out_, _I64(c), v)
-                before = builder.select(arguments[4], builder.load(home, align=1), zero)
-                builder.store(plus(before, builder.load(kept)), home, align=1)
+        # Adding to `out` last keeps each chain of roundings as short as one tile.
+        for (c, v), kept in sums.items():
+            home = place(out_, _I64(c), v)
+            before = builder.select(arguments[4], builder.load(home, align=1), zero)
+            builder.store(plus(before, builder.load(kept)), home, align=1)
 
     return types.none(left, right, out, lines, types.boolean, fetching, types.boolean), generate
